@@ -1,0 +1,102 @@
+//! A snapshot of an environment, and which of its variables are secrets.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Env(pub BTreeMap<String, String>);
+
+impl Env {
+    pub fn current() -> Self {
+        std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect()
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// The plain variables and the secret ones. `key_variables` are secret whatever they are called.
+    pub fn split(&self, key_variables: &[&str]) -> (Self, Self) {
+        let (secret, plain) =
+            self.0.clone().into_iter().partition(|(name, value)| {
+                key_variables.contains(&name.as_str()) || looks_secret(name, value)
+            });
+        (Self(plain), Self(secret))
+    }
+}
+
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Env {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+/// Names only, since any value may be a key.
+impl std::fmt::Debug for Env {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+pub fn looks_secret(name: &str, value: &str) -> bool {
+    const ENDINGS: &[&str] = &["KEY", "KEYS", "TOKEN", "TOKENS", "SECRET", "SECRETS", "PASSWORD", "PASSWD"];
+    const WORDS: &[&str] = &[
+        "PASS",
+        "PASSPHRASE",
+        "PAT",
+        "AUTH",
+        "AUTHORIZATION",
+        "CREDENTIAL",
+        "CREDENTIALS",
+        "CREDS",
+        "COOKIE",
+        "JWT",
+        "DSN",
+        "WEBHOOK",
+        "BEARER",
+    ];
+    const PREFIXES: &[&str] =
+        &["sk-", "sk_live_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AKIA"];
+    let name = name.to_ascii_uppercase();
+    let secret_word =
+        |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let url_with_login = value
+        .split("://")
+        .skip(1)
+        .any(|rest| rest.split(['/', ' ']).next().is_some_and(|authority| authority.contains('@')));
+    // GIT_CONFIG_KEY_n names a setting, and git refuses to start when one of the series is missing.
+    (name.split(['_', '-', '.']).any(secret_word) && !name.starts_with("GIT_CONFIG_KEY_"))
+        || name.ends_with("_PWD")
+        || url_with_login
+        || value.contains("PRIVATE KEY-----")
+        || (value.len() >= 20 && PREFIXES.iter().any(|prefix| value.starts_with(prefix)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_told_by_name_or_by_value() {
+        for (name, value, secret) in [
+            ("OPENAI_API_KEY", "x", true),
+            ("PGPASSWORD", "x", true),
+            ("npm_config__authToken", "x", true),
+            ("MYSQL_PWD", "x", true),
+            ("DATABASE_URL", "postgres://me:hunter2@db/app", true),
+            ("ANYTHING", "ghp_0123456789abcdefghij", true),
+            ("DATABASE_URL", "postgres://db/app", false),
+            ("PATH", "/bin", false),
+            ("PWD", "/", false),
+            ("GIT_AUTHOR_NAME", "x", false),
+            ("TOKENIZERS_PARALLELISM", "1", false),
+        ] {
+            assert_eq!(looks_secret(name, value), secret, "{name}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a task is to do. It is checked and fixed at submission.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use midwatch_config::Permissions;
+use serde::{Deserialize, Serialize};
+
+use crate::{Effort, Network, Priority, Span, TaskId, Usd};
+
+pub const MAX_PROMPT_BYTES: usize = 4 << 20;
+pub const MAX_BATCH_TASKS: usize = 100_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub work: Work,
+    /// Where a shell or in-place task runs; for a private checkout, the repository.
+    pub dir: PathBuf,
+    /// The folder whose `.midwatch/config.toml` applies.
+    pub project: PathBuf,
+    pub timeout: Option<Span>,
+    pub retries: u32,
+}
+
+impl Spec {
+    pub fn agent(&self) -> Option<&AgentWork> {
+        match &self.work {
+            Work::Agent(work) => Some(work),
+            Work::Shell(_) => None,
+        }
+    }
+
+    pub fn checkout(&self) -> Option<&CheckoutSpec> {
+        self.agent()?.checkout.as_ref()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Agent(Box<AgentWork>),
+    /// The user's own command: no model and no sandbox.
+    Shell(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentWork {
+    pub prompt: String,
+    /// Third-party text that the prompt is about, such as the event that set a rule off.
+    pub attachments: Vec<Attachment>,
+    pub model: String,
+    pub fallback: Vec<String>,
+    pub effort: Option<Effort>,
+    pub local_only: bool,
+    /// Whether the title is ours to improve with the title model.
+    pub untitled: bool,
+    pub setup: Option<String>,
+    pub verify: Option<String>,
+    pub budget: Usd,
+    pub max_turns: u32,
+    pub network: Network,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+    pub read_only: bool,
+    pub unconfined: bool,
+    pub permissions: Permissions,
+    /// `None` to work in place.
+    pub checkout: Option<CheckoutSpec>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub source: String,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CheckoutSpec {
+    /// A commit id.
+    pub base: String,
+    /// The branch that the work is meant for, if the base was named by one.
+    pub target: Option<String>,
+    pub copy: Vec<String>,
+}
+
+/// A task that is not in the queue yet.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NewTask {
+    pub title: String,
+    pub priority: Priority,
+    pub after: Vec<Dependency>,
+    pub at: Option<Timestamp>,
+    pub deadline: Option<Timestamp>,
+    pub tags: Vec<String>,
+    pub key: Option<String>,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dependency {
+    Task(TaskId),
+    /// Another task of the same submission, by its place in the list.
+    Sibling(usize),
+}
