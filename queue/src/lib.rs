@@ -1,0 +1,32 @@
+//! The durable store: task states, leases, journals and the ledger, in one SQLite file.
+//!
+//! There is no async, network or clock here: every caller says what time it is.
+
+mod answers;
+mod control;
+mod costs;
+mod dispatch;
+mod environments;
+mod error;
+mod gate;
+mod journal;
+mod leases;
+mod read;
+mod sql;
+mod states;
+mod store;
+mod submit;
+mod upkeep;
+
+#[cfg(test)]
+mod tests;
+
+pub use costs::{CostGroup, CostRow};
+pub use environments::StoredEnv;
+pub use error::{Error, Result};
+pub use gate::{Caps, Limit, Verdict};
+pub use journal::Entry;
+pub use leases::{Lease, Release, Runner, SavedWork};
+pub use read::{Batch, Filter};
+pub use store::{FORMAT_VERSION, Store};
+pub use upkeep::RESTORE_WINDOW;

@@ -1,0 +1,69 @@
+//! Each task's append-only list of events.
+
+use jiff::Timestamp;
+use midwatch_protocol::{Event, TaskId};
+use rusqlite::params;
+use serde::Serialize;
+
+use crate::sql::{Json, Time};
+use crate::{Lease, Result, Store};
+
+const PAGE: usize = 256;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Entry {
+    #[serde(flatten)]
+    pub event: Event,
+    pub seq: i64,
+    pub at: Timestamp,
+}
+
+impl Store {
+    pub fn append(&self, lease: Lease, event: &Event, now: Timestamp) -> Result<()> {
+        self.under(lease, || {
+            if matches!(event, Event::Turn(_) | Event::CallResult(_)) {
+                let sql =
+                    "UPDATE tasks SET headway = 2, turns = turns + ?1 WHERE id = ?2 AND (?1 OR headway < 2)";
+                self.exec(sql, params![matches!(event, Event::Turn(_)), lease.task])?;
+            }
+            self.push(lease.task, event, now)
+        })
+    }
+
+    pub(crate) fn push(&self, id: TaskId, event: &Event, now: Timestamp) -> Result<()> {
+        let sql = "INSERT INTO journal VALUES (?1, (SELECT coalesce(max(seq), 0) + 1 FROM journal WHERE task_id = ?1), ?2, ?3)";
+        self.exec(sql, params![id, Time(now), Json(event)]).map(drop)
+    }
+
+    /// The entries after number `after`. One that cannot be read becomes a note that says so.
+    pub fn journal(&self, id: TaskId, after: i64) -> impl Iterator<Item = Result<Entry>> {
+        crate::sql::paged(after, PAGE, |entry: &Entry| entry.seq, move |after| self.page(id, after))
+    }
+
+    fn page(&self, id: TaskId, after: i64) -> Result<Vec<Entry>> {
+        let mut statement = self.statement(
+            "SELECT seq, at, event FROM journal WHERE task_id = ? AND seq > ? ORDER BY seq LIMIT ?",
+        )?;
+        let entries = statement.query_map([id, after, PAGE as i64], read_entry)?;
+        Ok(entries.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The newest entry whose `type` is `kind`.
+    pub fn last_entry(&self, id: TaskId, kind: &str) -> Result<Option<Entry>> {
+        let mut statement = self.statement(
+            "SELECT seq, at, event FROM journal WHERE task_id = ?1 AND substr(event, 1, length(?2)) = ?2 ORDER BY seq DESC LIMIT 1",
+        )?;
+        let mut entries = statement.query_map(params![id, format!("{{\"type\":\"{kind}\"")], read_entry)?;
+        Ok(entries.next().transpose()?)
+    }
+}
+
+fn read_entry(row: &rusqlite::Row<'_>) -> rusqlite::Result<Entry> {
+    let seq = row.get(0)?;
+    let damaged = |_| Event::Note { text: format!("journal entry {seq} is damaged and was skipped") };
+    Ok(Entry {
+        seq,
+        at: row.get::<_, Time>(1)?.0,
+        event: row.get::<_, Json<Event>>(2).map_or_else(damaged, |json| json.0),
+    })
+}

@@ -1,0 +1,92 @@
+//! Opening the file, migrating it, and transactions.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode};
+
+use crate::{Error, Result};
+
+/// Step N takes format N to N + 1. A released step is never edited.
+const MIGRATIONS: &[&[&str]] = &[&[include_str!("schema/1.sql")]];
+pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
+const WAL_LIMIT_BYTES: i64 = 16 << 20;
+
+pub struct Store {
+    pub(crate) connection: Connection,
+    syncs_fully: Cell<bool>,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut connection = Connection::open(path)?;
+        connection.busy_handler(Some(wait_for_writer))?;
+        connection.set_prepared_statement_cache_capacity(96);
+        let store = Self { connection, syncs_fully: Cell::new(false) };
+        let found = store.format()?;
+        store.connection.execute_batch(&format!(
+            "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = {WAL_LIMIT_BYTES}; PRAGMA cache_size = -1024"
+        ))?;
+        if found < FORMAT_VERSION {
+            store.migrate()?;
+        }
+        Ok(store)
+    }
+
+    fn format(&self) -> Result<u32> {
+        match self.connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            found if found > FORMAT_VERSION => Err(Error::NewerFormat { found, known: FORMAT_VERSION }),
+            found => Ok(found),
+        }
+    }
+
+    fn migrate(&self) -> Result<()> {
+        // SQLite does not call the busy handler for this switch.
+        let mut tries = 0;
+        while let Err(error) = self.connection.pragma_update(None, "journal_mode", "WAL") {
+            if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_for_writer(tries) {
+                return Err(error.into());
+            }
+            tries += 1;
+        }
+        self.write(|| {
+            for sql in MIGRATIONS[self.format()? as usize..].iter().copied().flatten() {
+                self.connection.execute_batch(sql)?;
+            }
+            Ok(self.connection.pragma_update(None, "user_version", FORMAT_VERSION)?)
+        })
+    }
+
+    /// All of `change` or none of it, safe against a killed process. Inside another, it joins that one.
+    pub fn write<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.transaction(false, change)
+    }
+
+    /// Like `write`, and safe against power loss too: for what a user is told succeeded.
+    pub fn write_durably<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.transaction(true, change)
+    }
+
+    fn transaction<T>(&self, sync_fully: bool, change: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return change();
+        }
+        if self.syncs_fully.get() != sync_fully {
+            self.connection.pragma_update(None, "synchronous", if sync_fully { "FULL" } else { "NORMAL" })?;
+            self.syncs_fully.set(sync_fully);
+        }
+        self.exec("BEGIN IMMEDIATE", [])?;
+        let result = change().and_then(|value| self.exec("COMMIT", []).map(|_| value));
+        if !self.connection.is_autocommit() {
+            self.exec("ROLLBACK", [])?;
+        }
+        result
+    }
+}
+
+/// Our transactions last microseconds, where SQLite's own handler sleeps milliseconds. Gives up after a minute.
+fn wait_for_writer(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(if tries < 200 { 50 } else { 2000 }));
+    tries < 30_000
+}

@@ -1,0 +1,82 @@
+//! Keeping the file small and sound: retention, backup and checks.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use midwatch_protocol::TaskId;
+
+use crate::sql::Time;
+use crate::{Error, Result, Store};
+
+/// How long a removed task can be restored.
+pub const RESTORE_WINDOW: Duration = Duration::from_secs(7 * 86_400);
+
+impl Store {
+    /// Tasks that ended by `before` and still have a folder, all of whose work is on a branch.
+    pub fn spare_folders(&self, before: Timestamp) -> Result<Vec<TaskId>> {
+        self.values("SELECT id FROM tasks WHERE ended_at <= ? AND has_folder AND NOT unsaved", [Time(before)])
+    }
+
+    /// Runs `take` and forgets the folder, unless the task was taken up again meanwhile.
+    pub fn give_up_folder<T>(&self, id: TaskId, take: impl FnOnce() -> T) -> Result<Option<T>> {
+        let sql = "UPDATE tasks SET has_folder = 0 WHERE id = ? AND ended_at IS NOT NULL AND NOT unsaved";
+        self.write(|| Ok((self.exec(sql, [id])? > 0).then(take)))
+    }
+
+    /// Whether a task of this project could still need its base commit or the project's tool caches.
+    pub fn project_is_active(&self, project: &Path) -> Result<bool> {
+        self.exists(
+            "SELECT 1 FROM tasks WHERE project = ? AND (ended_at IS NULL OR has_folder)",
+            [project.to_string_lossy()],
+        )
+    }
+
+    /// Forgets tasks that ended by `before`, and removed ones past their restore window. Spending stays
+    /// in the daily totals. A task with a folder, or that an unfinished task comes after, is kept.
+    pub fn purge(&self, before: Timestamp, now: Timestamp) -> Result<usize> {
+        let old = "SELECT id FROM tasks WHERE ended_at IS NOT NULL AND NOT has_folder
+            AND iif(removed_at IS NULL, ended_at <= ?1, removed_at <= ?2)
+            AND NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks t ON t.id = task_id WHERE after_id = tasks.id AND t.ended_at IS NULL)";
+        self.write(|| {
+            let ids: Vec<TaskId> = self.values(old, [Time(before), Time(now - RESTORE_WINDOW)])?;
+            for id in &ids {
+                for table in ["specs", "journal", "inbox", "ops", "dependencies"] {
+                    self.exec(&format!("DELETE FROM {table} WHERE task_id = ?"), [id])?;
+                }
+                self.exec("DELETE FROM tasks WHERE id = ?", [id])?;
+            }
+            if !ids.is_empty() {
+                self.exec(
+                    "DELETE FROM ledger WHERE at <= ? AND task_id NOT IN (SELECT id FROM tasks)",
+                    [Time(before)],
+                )?;
+                self.exec("DELETE FROM environments WHERE id NOT IN (SELECT environment_id FROM tasks)", [])?;
+            }
+            Ok(ids.len())
+        })
+    }
+
+    /// Writes a consistent copy to an empty or new file, while others go on working.
+    pub fn backup(&self, to: &Path) -> Result<()> {
+        self.exec("VACUUM INTO ?", [to.to_string_lossy()]).map(drop)
+    }
+
+    /// Reads the whole file.
+    pub fn check(&self) -> Result<()> {
+        match self.value::<String>("PRAGMA quick_check(1)", [])? {
+            Some(verdict) if verdict != "ok" => Err(Error::Damaged(verdict)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes every later id greater than `id`, which an earlier database gave out.
+    pub fn skip_ids_through(&self, id: TaskId) -> Result<()> {
+        self.write(|| {
+            if self.exec("UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'tasks'", [id])? == 0 {
+                self.exec("INSERT INTO sqlite_sequence VALUES ('tasks', ?)", [id])?;
+            }
+            Ok(())
+        })
+    }
+}
