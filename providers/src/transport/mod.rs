@@ -1,0 +1,18 @@
+//! Requests over HTTP: addresses, credentials, deadlines and limits.
+
+mod auth;
+mod client;
+mod endpoint;
+mod google;
+pub(crate) mod local;
+mod remote;
+mod sigv4;
+mod slots;
+
+pub(crate) use auth::Auth;
+pub(crate) use client::{Route, is_loopback};
+pub(crate) use endpoint::Endpoint;
+pub(crate) use google::GoogleLogin;
+pub(crate) use remote::Remote;
+pub(crate) use sigv4::AwsKeys;
+pub(crate) use slots::Slots;
