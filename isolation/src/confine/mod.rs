@@ -1,0 +1,1 @@
+//! Puts the runner under the operating system's confinement.

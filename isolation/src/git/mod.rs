@@ -1,0 +1,90 @@
+//! The user's repository, and the private checkouts that tasks work in.
+//!
+//! Once a task has touched a checkout, git runs there only inside the sandbox, and only a bundle comes out.
+
+mod bundle;
+mod changes;
+mod checkout;
+mod clone;
+pub(crate) mod config_file;
+mod inside;
+pub(crate) mod layout;
+pub(crate) mod program;
+mod repository;
+mod save;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use bundle::Bundle;
+pub use changes::{Change, ChangeStatus};
+pub use checkout::{Checkout, CheckoutPlan};
+pub use layout::protected_paths;
+pub use repository::Repository;
+
+/// Who commits when the user has set no identity.
+pub(crate) const FALLBACK_IDENTITY: [(&str, &str); 2] =
+    [("user.name", "midwatch"), ("user.email", "midwatch@localhost")];
+const MAX_SLUG: usize = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub enum GitError {
+    #[error("cannot run git ({0}); install it and put it on PATH")]
+    NoGit(io::Error),
+    #[error("{} is not in a git repository; run `git init` and commit there, or pass `--repo DIR`", .0.display())]
+    NotARepository(PathBuf),
+    #[error("the repository has no commit yet; make one with `git commit`")]
+    NoCommits,
+    #[error("the repository has no commit named {0:?}; `git log --oneline --all` lists them")]
+    UnknownRevision(String),
+    #[error("{0:?} cannot name a branch")]
+    BadBranchName(String),
+    #[error("the work this task depends on conflicts in {}; merge those branches by hand and pass `--base`", files.join(", "))]
+    Conflict { commit: String, files: Vec<String> },
+    #[error("the submodule {} lacks commit {commit}; run `git submodule update --recursive`", path.display())]
+    SubmoduleCommit { path: PathBuf, commit: String },
+    #[error("the task's result was refused: {0}")]
+    BadBundle(String),
+    #[error("`git {command}` failed: {message}")]
+    Failed { command: String, message: String },
+    #[error("{}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Sandbox(#[from] crate::Error),
+    #[error(transparent)]
+    File(#[from] crate::FileError),
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> GitError {
+    move |source| GitError::Io { path: path.to_owned(), source }
+}
+
+/// `midwatch/ID-slug`, with the slug cut between words.
+pub fn branch_name(id: i64, title: &str) -> String {
+    let mut slug = String::new();
+    for word in title.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
+        if !slug.is_empty() && slug.len() + word.len() > MAX_SLUG {
+            break;
+        }
+        slug.push('-');
+        slug.push_str(&word[..word.len().min(MAX_SLUG)].to_ascii_lowercase());
+    }
+    format!("midwatch/{id}{}", if slug.is_empty() { "-task" } else { &slug })
+}
+
+/// The fields of `-z` output.
+fn fields(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|field| !field.is_empty())
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn is_hex(name: &str, lengths: &[usize]) -> bool {
+    lengths.contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn is_object_id(name: &str) -> bool {
+    is_hex(name, &[40, 64])
+}

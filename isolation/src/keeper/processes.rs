@@ -1,0 +1,164 @@
+//! Finds and ends the processes that descend from this one.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+/// How often to look again while processes are ending, where no signal announces their death.
+pub const RECHECK: Duration = Duration::from_millis(25);
+
+#[derive(Clone, Copy)]
+pub struct Process {
+    pid: i32,
+    parent: i32,
+    group: i32,
+    started: u64,
+}
+
+impl Process {
+    fn is_newer_than(&self, other: &Process) -> bool {
+        (self.started, self.pid) > (other.started, other.pid)
+    }
+}
+
+/// Our living descendants.
+pub fn descendants() -> Vec<Process> {
+    let table = system::table();
+    let me = getpid().as_raw_pid();
+    with_offspring(&table, |process| process.parent == me || system::is_our_orphan(process))
+}
+
+fn with_offspring(table: &[Process], is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
+    let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
+    let mut found = Vec::new();
+    for process in table {
+        if is_root(process) {
+            found.push(*process)
+        } else {
+            children.entry(process.parent).or_default().push(*process)
+        }
+    }
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(children.remove(&process.pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// The process groups that make up the command whose shell is `shell`. When it is the only command
+/// running, these include the daemons that it detached: groups with no member older than the shell.
+pub fn groups_of_command(shell: i32, is_alone: bool) -> HashSet<i32> {
+    let all = descendants();
+    let mut groups = HashSet::from([shell]);
+    if let Some(shell) = all.iter().find(|process| is_alone && process.pid == shell) {
+        let older: HashSet<i32> =
+            all.iter().filter(|process| shell.is_newer_than(process)).map(|process| process.group).collect();
+        let orphans = all.iter().filter(|process| process.parent == shell.parent);
+        groups.extend(orphans.map(|process| process.group).filter(|group| !older.contains(group)));
+    }
+    groups
+}
+
+/// TERM, a grace, then KILL until nothing is left.
+pub struct Ending {
+    /// `None` is every descendant.
+    groups: Option<HashSet<i32>>,
+    kill_at: Instant,
+    warned: bool,
+}
+
+impl Ending {
+    pub fn new(groups: Option<HashSet<i32>>, grace: Duration) -> Ending {
+        Ending { groups, kill_at: Instant::now() + grace, warned: false }
+    }
+
+    /// Sends the signals that are due, and says whether all are dead.
+    pub fn advance(&mut self) -> bool {
+        let mut victims = descendants();
+        if let Some(groups) = &mut self.groups {
+            victims = with_offspring(&victims, |process| groups.contains(&process.group));
+            groups.extend(victims.iter().map(|process| process.group));
+        }
+        let signals: &[Signal] =
+            match (Instant::now() >= self.kill_at, std::mem::replace(&mut self.warned, true)) {
+                (true, _) => &[Signal::KILL],
+                (false, false) => &[Signal::TERM, Signal::CONT],
+                (false, true) => &[],
+            };
+        // One that became another user's, through sudo, can be neither ended nor waited for.
+        let pids = victims.iter().filter_map(|process| Pid::from_raw(process.pid));
+        let alive = pids.filter(|pid| {
+            signals.iter().all(|signal| kill_process(*pid, *signal) != Err(rustix::io::Errno::PERM))
+        });
+        alive.count() == 0
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use std::fs;
+
+    use rustix::process::{WaitId, WaitIdOptions, waitid};
+
+    use super::Process;
+
+    /// Empty, and nearly free, when we have no children. Orphans are our children, as we are a subreaper.
+    /// The dead stay listed until they are reaped, so none can hide a child that it has just forked.
+    pub fn table() -> Vec<Process> {
+        if waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_err()
+        {
+            return Vec::new();
+        }
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    fn read(pid: i32) -> Option<Process> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let mut fields = after_name.split_whitespace().skip(1);
+        let (parent, group) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Process { pid, parent, group, started: fields.nth(16)?.parse().ok()? })
+    }
+
+    pub fn is_our_orphan(_: &Process) -> bool {
+        false
+    }
+}
+
+#[cfg(target_os = "macos")]
+mod system {
+    use rustix::process::{Pid, getpid, getsid};
+
+    use super::Process;
+
+    const MAX_PROCESSES: usize = 100_000;
+
+    pub fn table() -> Vec<Process> {
+        let mut pids = vec![0i32; MAX_PROCESSES];
+        // SAFETY: the buffer is as large as we say.
+        let count =
+            unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32) };
+        pids.into_iter().take(count.max(0) as usize).filter_map(read).collect()
+    }
+
+    fn read(pid: i32) -> Option<Process> {
+        let size = size_of::<libc::proc_bsdinfo>() as i32;
+        // SAFETY: the structure is plain numbers, and as large as we say.
+        let info = unsafe {
+            let mut info: libc::proc_bsdinfo = std::mem::zeroed();
+            (libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size) == size)
+                .then_some(info)
+        }?;
+        let started = info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec;
+        Some(Process { pid, parent: info.pbi_ppid as i32, group: info.pbi_pgid as i32, started })
+    }
+
+    /// Orphans go to launchd here, but keep the session that the keeper leads.
+    pub fn is_our_orphan(process: &Process) -> bool {
+        let (Some(pid), Ok(session)) = (Pid::from_raw(process.pid), getsid(None)) else { return false };
+        process.parent == 1 && pid != session && pid != getpid() && getsid(Some(pid)) == Ok(session)
+    }
+}
