@@ -1,0 +1,33 @@
+//! The query and tool loop. It knows no queue: whoever runs it is a [`Host`].
+//!
+//! Start reading at [`Agent::run`].
+
+mod agent;
+mod calls;
+mod clip;
+mod compaction;
+mod context;
+mod data;
+mod gate;
+mod history;
+mod host;
+mod meter;
+mod prompt;
+mod rules;
+mod state;
+mod stuck;
+mod tools;
+mod turn;
+
+pub use agent::{Agent, Attachment, Brief, Outcome};
+pub use data::as_data;
+pub use gate::{Setback, ask_once};
+pub use host::{Denied, Halt, Host};
+pub use rules::{RuleError, Rules, Subject};
+pub use tools::{Then, Tool, ToolContext, ToolError, ToolOutput};
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

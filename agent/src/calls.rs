@@ -1,0 +1,179 @@
+//! The one pipeline for every tool call: parse, validate, permission, run, mask and cap, record.
+
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use midwatch_config::Mask;
+use midwatch_protocol::{Answer, Ending, Event, Question, QuestionKind, ToolResult, one_line, printable};
+use serde_json::Value;
+
+use crate::rules::Verdict;
+use crate::state::OpenCall;
+use crate::tools::WHOLE_OUTPUT;
+use crate::{Agent, Halt, Outcome, Then, Tool, ToolContext, ToolError, ToolOutput, clip, prompt};
+
+const TOGETHER: usize = 8;
+const RESULT_BYTES: usize = 30_000;
+/// What a tool may add to output of the full size: an exit code, a path, a hint.
+const FOOTER_BYTES: usize = 1000;
+
+enum Plan {
+    Run(Run),
+    Ask(Question),
+    /// The call gets this result without running.
+    Answer(ToolResult),
+}
+
+struct Run {
+    tool: Rc<dyn Tool>,
+    arguments: Value,
+    approved: bool,
+}
+
+impl Agent<'_> {
+    /// Gives each open call its result, in order, unless the run has to stop first.
+    pub(crate) async fn answer_calls(&mut self) -> Result<Option<Outcome>, Halt> {
+        while let Some(open) = self.state.open.front() {
+            let outcome = match self.plan(open) {
+                Plan::Answer(result) => self.record(Event::CallResult(result)).map(|()| None)?,
+                Plan::Ask(question) => self.put_question(question).await?,
+                Plan::Run(run) => self.run_from(run).await?,
+            };
+            if outcome.is_some() {
+                return Ok(outcome);
+            }
+        }
+        Ok(None)
+    }
+
+    fn plan(&self, open: &OpenCall) -> Plan {
+        let refuse = |why: String| Plan::Answer(open.result(why, true));
+        if open.void.is_some() {
+            return Plan::Answer(open.abandoned());
+        }
+        let (tool, arguments) = match self.tools.parse(&open.call) {
+            Ok(parsed) => parsed,
+            Err(why) => return refuse(why),
+        };
+        if !tool.read_only() && arguments.to_string().contains(Mask::MARK) {
+            return refuse(format!(
+                "Not run: `{}` stands for a secret and must not replace it. Change only the text around it.",
+                Mask::MARK
+            ));
+        }
+        let name = &tool.spec().name;
+        let verdict = self.brief.rules.judge(name, &tool.subjects(&arguments), self.sandbox.files());
+        let (kind, text) = match (verdict, tool.question(&arguments)) {
+            (Verdict::Deny(why), _) => {
+                return refuse(format!("Refused by the user's permission rules: {why}."));
+            }
+            (_, Some(question)) => (QuestionKind::Open, question),
+            // A person must see all of what they approve.
+            (Verdict::Ask(why), None) => (QuestionKind::Approval, format!("{name} {arguments} ({why})")),
+            (Verdict::Allow, None) => return Plan::Run(Run { tool, arguments, approved: false }),
+        };
+        let says = |text: &str| format!("{}{}", prompt::ANSWERED, self.brief.mask.apply(text));
+        match (&open.answer, kind) {
+            (None, _) => {
+                Plan::Ask(Question { call_id: open.call.id.clone(), kind, text: printable(&text).into() })
+            }
+            (Some(Answer::Approve), QuestionKind::Approval) => {
+                Plan::Run(Run { tool, arguments, approved: true })
+            }
+            (Some(Answer::Deny { why: None }), QuestionKind::Approval) => {
+                refuse(says("do not make this call."))
+            }
+            (Some(Answer::Deny { why: Some(text) } | Answer::Reply { text }), QuestionKind::Approval) => {
+                refuse(says(&format!("do not make this call. {text}")))
+            }
+            (Some(answer), QuestionKind::Open) => {
+                let text = match answer {
+                    Answer::Approve => "yes".into(),
+                    Answer::Deny { why: None } => "no".into(),
+                    Answer::Deny { why: Some(why) } => format!("no. {why}"),
+                    Answer::Reply { text } => text.clone(),
+                };
+                Plan::Answer(open.result(says(&text), false))
+            }
+        }
+    }
+
+    async fn put_question(&mut self, question: Question) -> Result<Option<Outcome>, Halt> {
+        if self.state.open.front().is_some_and(|open| !open.asked) {
+            self.record(Event::Question(question.clone()))?;
+        }
+        match self.host.ask(&question).await? {
+            Some(answer) => self.record(Event::Answer { call_id: question.call_id, answer }).map(|()| None),
+            None => Ok(Some(Outcome::Asked(question))),
+        }
+    }
+
+    /// Runs the first open call. If it is read-only, those like it that follow run with it.
+    async fn run_from(&mut self, first: Run) -> Result<Option<Outcome>, Halt> {
+        let company = if first.tool.read_only() { TOGETHER - 1 } else { 0 };
+        let others = self.state.open.iter().skip(1).take(company).map_while(|open| match self.plan(open) {
+            Plan::Run(run) if run.tool.read_only() => Some(run),
+            _ => None,
+        });
+        let runs: Vec<Run> = std::iter::once(first).chain(others).collect();
+        if runs.iter().any(|run| run.tool.is_risky(&run.arguments)) {
+            self.host.before_risky_call().await;
+        }
+        for index in 0..runs.len() {
+            self.record(Event::CallStarted { call_id: self.state.open[index].call.id.clone() })?;
+        }
+
+        let meter = self.meter();
+        let limit = RESULT_BYTES.min(meter.bytes(meter.window / 8));
+        let outputs = join_all(runs.into_iter().map(async |Run { tool, arguments, approved }| {
+            let context = ToolContext {
+                sandbox: self.sandbox,
+                mask: &self.brief.mask,
+                limit,
+                images: self.model().images,
+                rules: &self.brief.rules,
+                tools: &self.tools,
+                approved,
+            };
+            tool.run(arguments, &context).await
+        }))
+        .await;
+
+        let mut outcome = None;
+        for output in outputs {
+            let output = output.or_else(ToolError::into_output)?;
+            outcome = self.finish_call(output, limit)?.or(outcome);
+        }
+        Ok(outcome)
+    }
+
+    fn finish_call(&mut self, output: ToolOutput, limit: usize) -> Result<Option<Outcome>, Halt> {
+        let Some(open) = self.state.open.front() else { return Ok(None) };
+        let mask = &self.brief.mask;
+        let text = self.capped(mask.apply(&output.text).into(), limit);
+        let result = ToolResult { images: output.images, ..open.result(text, output.is_error) };
+        let note = output.note.map(|note| Event::Note { text: mask.apply(&note).into() });
+        // Before the result, so that no crash can leave a task going on after it gave up.
+        if let Then::GiveUp(reason) = &output.then {
+            self.record(Event::Ended(Ending::GaveUp { reason: one_line(reason, 2000) }))?;
+        }
+        self.record(Event::CallResult(result))?;
+        note.map_or(Ok(()), |note| self.record(note))?;
+        Ok((output.then == Then::Yield).then_some(Outcome::Yielded))
+    }
+
+    fn capped(&self, text: String, limit: usize) -> String {
+        if text.is_empty() {
+            return "(empty)".into();
+        }
+        if text.len() <= limit + FOOTER_BYTES {
+            return text;
+        }
+        let name = format!("result-{}.txt", &midwatch_config::digest(&text)[..16]);
+        let shown = clip::ends(&text, limit);
+        match self.sandbox.files().stash(&name, text.as_bytes()) {
+            Ok(path) => format!("{shown}{WHOLE_OUTPUT}{}", path.display()),
+            Err(_) => shown.into(),
+        }
+    }
+}
