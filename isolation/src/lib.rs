@@ -12,8 +12,10 @@
 
 mod capture;
 mod command;
+#[cfg(unix)]
 mod confine;
 mod denial;
+mod enforcement;
 mod environment;
 mod error;
 mod files;
@@ -22,10 +24,16 @@ mod git;
 mod keeper;
 mod paths;
 mod policy;
+mod protect;
+#[cfg(unix)]
+mod proxy;
 mod rules;
 mod sandbox;
+#[cfg(windows)]
+mod windows;
 
 pub use command::{Command, Exit, Output};
+pub use enforcement::{Enforcement, KernelLimits, probe};
 pub use error::{Error, FileError};
 pub use files::Files;
 pub use git::{

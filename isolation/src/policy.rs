@@ -99,6 +99,20 @@ impl Scratch {
         self.0.join("output")
     }
 
+    /// How the protected paths looked, for as long as they may need restoring.
+    pub fn snapshot(&self) -> PathBuf {
+        self.0.join("protected.json")
+    }
+
+    /// What restoring them took away.
+    pub fn displaced(&self) -> PathBuf {
+        self.0.join("displaced")
+    }
+
+    pub fn notes(&self) -> PathBuf {
+        self.0.join("notes")
+    }
+
     /// Held for as long as any process of the task lives.
     pub fn lock(&self) -> PathBuf {
         self.0.join("lock")

@@ -8,20 +8,32 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use crate::capture::Capture;
+use crate::enforcement::{KernelLimits, Mechanisms};
+use crate::environment::Seed;
 #[cfg(unix)]
 use crate::keeper::Client;
 use crate::policy::{self, Scratch};
-use crate::rules::Rules;
+use crate::protect;
+use crate::rules::{Access, Rules};
+#[cfg(windows)]
+use crate::windows::Client;
 use crate::{Command, Error, Exit, Files, Network, Output, Policy, denial, environment, paths};
 
 /// All that the keeper needs to know.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub workdir: PathBuf,
     pub env: BTreeMap<String, String>,
     pub scratch: Option<Scratch>,
     pub rules: Rules,
-    pub confinement: Option<Network>,
+    pub confinement: Option<Confinement>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Confinement {
+    pub network: Network,
+    pub limits: KernelLimits,
+    pub seeds: Vec<Seed>,
 }
 
 /// Dropping it ends every process that it started.
@@ -30,27 +42,38 @@ pub struct Sandbox {
     files: Files,
     /// The network rule, when confined.
     network: Option<Network>,
-    ready: OnceCell<()>,
+    ready: OnceCell<Mechanisms>,
 }
 
 impl Sandbox {
     /// Returns without waiting for confinement, so that start-up overlaps the caller's work.
     ///
     /// Only one sandbox at a time serves a scratch folder: close the last before using the next.
-    pub fn start(mut policy: Policy) -> Result<Sandbox, Error> {
+    pub fn start(policy: Policy) -> Result<Sandbox, Error> {
+        Sandbox::start_limited(policy, KernelLimits::from_env())
+    }
+
+    /// Like [`Sandbox::start`], as it would go on an older or stricter kernel.
+    pub fn start_limited(mut policy: Policy, limits: KernelLimits) -> Result<Sandbox, Error> {
         let launch = Client::launch()?;
         policy.workdir = existing_folder(policy.workdir)?;
         let scratch = Scratch::create(&policy.scratch)?;
+        let mut env = environment::unattended(&policy);
+        let mut confinement = None;
         if policy.confined {
             policy.caches = policy::create_folder(&policy.caches)?;
+            let seeds = environment::confine(&mut env, &policy, &scratch);
+            confinement = Some(Confinement { network: policy.network.clone(), limits, seeds });
         }
-        let setup = Setup {
-            workdir: policy.workdir.clone(),
-            env: environment::for_task(&policy),
-            rules: Rules::new(&policy, &scratch),
-            scratch: Some(scratch),
-            confinement: policy.confined.then(|| policy.network.clone()),
-        };
+        let rules = Rules::new(&policy, &scratch);
+        if rules.access(&policy.workdir) == Access::Hidden {
+            return Err(Error::CannotConfine(format!(
+                "{} is one of midwatch's own folders",
+                policy.workdir.display()
+            )));
+        }
+        let setup =
+            Setup { workdir: policy.workdir.clone(), env, rules, scratch: Some(scratch), confinement };
         Ok(Sandbox {
             files: Files::new(policy.workdir, setup.rules.clone(), setup.scratch.clone()),
             network: policy.confined.then_some(policy.network),
@@ -79,13 +102,15 @@ impl Sandbox {
 
     /// Waits until confinement is in force and every process of an earlier attempt is dead.
     pub async fn ready(&self) -> Result<(), Error> {
-        let greet = async || {
-            if self.client.ready().await?.namespaces {
-                self.files.mirror_private_tmp();
-            }
-            Ok(())
-        };
-        self.ready.get_or_try_init(greet).await.copied()
+        self.mechanisms().await.map(drop)
+    }
+
+    pub(crate) async fn mechanisms(&self) -> Result<Mechanisms, Error> {
+        let mechanisms = *self.ready.get_or_try_init(|| self.client.ready()).await?;
+        if mechanisms.namespaces {
+            self.files.mirror_private_tmp();
+        }
+        Ok(mechanisms)
     }
 
     /// Returns when the shell exits; what it left in the background lives until [`Sandbox::end_processes`].
@@ -119,7 +144,7 @@ impl Sandbox {
     /// Ends every process and restores the protected paths. Returns notes for the user.
     pub async fn close(self) -> Vec<String> {
         self.client.close().await;
-        Vec::new()
+        self.files.scratch().map(protect::take_notes).unwrap_or_default()
     }
 }
 
@@ -128,12 +153,4 @@ fn existing_folder(path: PathBuf) -> Result<PathBuf, Error> {
         if real.metadata()?.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) }
     };
     paths::real(&path).and_then(check).map_err(|source| Error::Folder { path, source })
-}
-
-/// What the kernel turned out to offer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Mechanisms {
-    pub namespaces: bool,
-    /// 0 when Landlock is not in use.
-    pub landlock_abi: u32,
 }

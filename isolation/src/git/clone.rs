@@ -8,7 +8,7 @@ use std::process::Command;
 use super::layout::Layout;
 use super::program::{self, Run};
 use super::repository::{Settings, option};
-use super::{GitError, Repository, at, config_file, fields, text};
+use super::{GitError, LFS_SETTINGS, Repository, at, config_file, fields, text};
 use crate::paths;
 
 /// They decide how files look on disk. Filters, remotes and the rest stay behind: they run programs or
@@ -20,13 +20,6 @@ const CARRIED_SETTINGS: &[&str] = &[
     "core.precomposeunicode",
     "core.longpaths",
     "extensions.objectformat",
-];
-const LFS_SETTINGS: [(&str, &str); 5] = [
-    ("filter.lfs.clean", "git-lfs clean -- %f"),
-    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
-    ("filter.lfs.process", "git-lfs filter-process"),
-    ("filter.lfs.required", "true"),
-    ("lfs.skipdownloaderrors", "true"),
 ];
 
 pub(super) struct Draft<'a> {

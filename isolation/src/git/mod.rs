@@ -25,6 +25,13 @@ pub use repository::Repository;
 /// Who commits when the user has set no identity.
 pub(crate) const FALLBACK_IDENTITY: [(&str, &str); 2] =
     [("user.name", "midwatch"), ("user.email", "midwatch@localhost")];
+pub(crate) const LFS_SETTINGS: [(&str, &str); 5] = [
+    ("filter.lfs.clean", "git-lfs clean -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
+    ("filter.lfs.process", "git-lfs filter-process"),
+    ("filter.lfs.required", "true"),
+    ("lfs.skipdownloaderrors", "true"),
+];
 const MAX_SLUG: usize = 40;
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
 use super::wire::{self, Reply, Request};
-use crate::sandbox::{Mechanisms, Setup};
+use crate::enforcement::Mechanisms;
+use crate::sandbox::Setup;
 use crate::{Command, Error, Exit};
 
 const MAX_REPLY: u64 = 64 << 10;

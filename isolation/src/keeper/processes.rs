@@ -29,6 +29,20 @@ pub fn descendants() -> Vec<Process> {
     with_offspring(&table, |process| process.parent == me || system::is_our_orphan(process))
 }
 
+/// Whether `target`, a process, thread or negated group as `kill` takes it, lies beneath `ancestor`.
+/// `None` when there is no such thing.
+#[cfg(target_os = "linux")]
+pub fn is_beneath(target: i32, ancestor: i32) -> Option<bool> {
+    let first = match target {
+        0.. => system::read(target),
+        _ => system::table().into_iter().find(|process| -process.group == target),
+    };
+    Some(
+        std::iter::successors(Some(first?), |process| system::read(process.parent))
+            .any(|process| process.parent == ancestor),
+    )
+}
+
 fn with_offspring(table: &[Process], is_root: impl Fn(&Process) -> bool) -> Vec<Process> {
     let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
     let mut found = Vec::new();
@@ -90,7 +104,9 @@ impl Ending {
         // One that became another user's, through sudo, can be neither ended nor waited for.
         let pids = victims.iter().filter_map(|process| Pid::from_raw(process.pid));
         let alive = pids.filter(|pid| {
-            signals.iter().all(|signal| kill_process(*pid, *signal) != Err(rustix::io::Errno::PERM))
+            signals
+                .iter()
+                .all(|signal| matches!(kill_process(*pid, *signal), Ok(()) | Err(rustix::io::Errno::SRCH)))
         });
         alive.count() == 0
     }
@@ -115,7 +131,7 @@ mod system {
         entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?)).collect()
     }
 
-    fn read(pid: i32) -> Option<Process> {
+    pub fn read(pid: i32) -> Option<Process> {
         let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
         let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
         let mut fields = after_name.split_whitespace().skip(1);

@@ -16,7 +16,8 @@ use rustix::process::{WaitOptions, wait};
 use super::processes::{self, Ending, RECHECK};
 use super::signals::Signals;
 use super::wire::{self, Reply, Request};
-use crate::sandbox::{Mechanisms, Setup};
+use crate::enforcement::Mechanisms;
+use crate::sandbox::Setup;
 use crate::{Command, Exit};
 
 const GRACE: Duration = Duration::from_secs(2);

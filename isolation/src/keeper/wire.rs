@@ -16,7 +16,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sandbox::Mechanisms;
+use crate::enforcement::Mechanisms;
 use crate::{Command, Exit};
 
 const MAX_FRAME: usize = 16 << 20;

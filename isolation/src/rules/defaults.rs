@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::environment::may_hold_credentials;
+use crate::git::config_file::read_text;
 use crate::paths;
 use crate::policy::Policy;
 
@@ -79,7 +81,9 @@ const SYSTEM_SECRETS: &[&str] = &[
     "/etc/shadow-",
     "/etc/gshadow",
     "/etc/gshadow-",
-    "/etc/ssh",
+    "/etc/ssh/ssh_host_rsa_key",
+    "/etc/ssh/ssh_host_ecdsa_key",
+    "/etc/ssh/ssh_host_ed25519_key",
     "/etc/ssl/private",
     "/etc/pki/tls/private",
     "/etc/letsencrypt",
@@ -129,6 +133,15 @@ pub(crate) fn readable(policy: &Policy) -> Vec<PathBuf> {
     tools.extend(home.iter().flat_map(|home| HOME_TOOLS.iter().map(|tool| home.join(tool))));
     tools.extend(PATH_VARIABLES.iter().filter_map(|name| policy.env_path(name)));
     tools.extend(cargo_home(policy).map(|cargo| cargo.join("registry")));
+    // Cargo reads the config of every folder above a project, and stops at one that it may not.
+    let cargo_config = home
+        .iter()
+        .filter(|home| policy.workdir.starts_with(home))
+        .map(|home| home.join(".cargo/config.toml"));
+    tools.extend(
+        cargo_config
+            .filter(|file| read_text(file).is_some_and(|text| !text.lines().any(may_hold_credentials))),
+    );
     for folder in policy.env.get("PATH").into_iter().flat_map(std::env::split_paths) {
         if folder.is_absolute() && !SYSTEM.iter().any(|system| folder.starts_with(system)) {
             let prefix = installation(&folder, home.as_deref());
@@ -162,6 +175,8 @@ fn is_safe_to_read(tool: &Path, home: Option<&Path>, writable: &[PathBuf]) -> bo
 /// Credentials, which stay hidden even beneath a folder that the task may read.
 pub(crate) fn secret(policy: &Policy) -> Vec<PathBuf> {
     let mut secrets: Vec<PathBuf> = SYSTEM_SECRETS.iter().map(PathBuf::from).collect();
+    // Hiding has a cost without namespaces, so leave out what the system already denies us.
+    secrets.retain(|secret| std::fs::File::open(secret).is_ok() || secret.join("..").exists());
     secrets.extend(policy.home().iter().flat_map(|home| HOME_SECRETS.iter().map(|secret| home.join(secret))));
     secrets.extend(
         cargo_home(policy)
@@ -169,6 +184,10 @@ pub(crate) fn secret(policy: &Policy) -> Vec<PathBuf> {
             .flat_map(|cargo| [cargo.join("credentials"), cargo.join("credentials.toml")]),
     );
     secrets
+}
+
+pub(crate) fn holds_home(folder: &Path, policy: &Policy) -> bool {
+    policy.home().and_then(|home| paths::real(&home).ok()).is_some_and(|home| home.starts_with(folder))
 }
 
 pub(crate) fn tool_root(policy: &Policy, (variable, usual): (&str, &str)) -> Option<PathBuf> {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::git::layout::Layout;
 use crate::paths::{self, Link};
 use crate::policy::{Policy, Scratch};
 
@@ -34,7 +35,9 @@ impl Rules {
 
     pub fn new(policy: &Policy, scratch: &Scratch) -> Rules {
         let mut rules = if policy.confined { Rules::confined(policy, scratch) } else { Rules::allow_all() };
-        rules.grant(&policy.workdir, if policy.read_only { Access::Read } else { Access::Write });
+        if !policy.confined {
+            rules.grant(&policy.workdir, workdir_access(policy));
+        }
         for path in &policy.protected {
             rules.protect(path);
         }
@@ -43,25 +46,23 @@ impl Rules {
         rules
     }
 
-    /// Of two rules for one path, the later wins.
+    /// Of two rules for one path the later wins, but reading never narrows writing.
     fn confined(policy: &Policy, scratch: &Scratch) -> Rules {
         let mut rules = Rules::default();
-        for path in defaults::readable(policy) {
-            rules.grant_unless_covered(&path, Access::Read);
+        for path in defaults::secret(policy).iter().chain(&policy.hidden) {
+            rules.grant(path, Access::Hidden);
         }
-        for path in defaults::secret(policy) {
-            rules.grant(&path, Access::Hidden);
-        }
-        for path in &policy.read {
-            rules.grant(path, Access::Read);
-        }
-        for path in &policy.write {
+        for path in policy.write.iter().chain([&policy.caches]) {
             rules.grant(path, Access::Write);
+        }
+        rules.grant(&policy.workdir, workdir_access(policy));
+        rules.grant_own_repository(policy);
+        for path in defaults::readable(policy).iter().chain(&policy.read) {
+            rules.grant_unless_covered(path, Access::Read);
         }
         for path in &policy.hidden {
             rules.grant(path, Access::Hidden);
         }
-        rules.grant(&policy.caches, Access::Write);
         rules.grants.extend([
             (scratch.root().to_owned(), Access::Hidden),
             (scratch.tmp(), Access::Write),
@@ -69,6 +70,37 @@ impl Rules {
             (scratch.output(), Access::Read),
         ]);
         rules
+    }
+
+    /// In a subfolder, linked worktree or submodule, git needs more than the working folder. Only a
+    /// repository whose config the policy protects counts, so a private checkout's `.git` grants nothing.
+    fn grant_own_repository(&mut self, policy: &Policy) {
+        let is_ours =
+            |layout: &Layout| policy.protected.contains(&layout.common.join("config")) && layout.is_mutual();
+        let Some(layout) = Layout::find(&policy.workdir).filter(is_ours) else { return };
+        if defaults::holds_home(&layout.root, policy) {
+            return;
+        }
+        self.grant_unless_covered(&layout.common, workdir_access(policy));
+        for folder in [layout.root.clone()].into_iter().chain(layout.object_folders()) {
+            self.grant_unless_covered(&folder, Access::Read);
+        }
+    }
+
+    /// The folders above `path` that a task can change, outermost first.
+    pub fn writable_ancestors<'a>(&self, path: &'a Path) -> Vec<&'a Path> {
+        let mut folders: Vec<_> =
+            path.ancestors().skip(1).filter(|folder| self.access(folder) == Access::Write).collect();
+        folders.reverse();
+        folders
+    }
+
+    /// The folders that a task must not rename, or it would carry a narrower rule away from its path.
+    #[cfg(unix)]
+    pub fn pinned_folders(&self) -> std::collections::BTreeSet<&Path> {
+        let narrower =
+            self.grants.iter().filter(|(_, access)| **access != Access::Write).map(|(path, _)| path);
+        narrower.chain(&self.protected).flat_map(|path| self.writable_ancestors(path)).collect()
     }
 
     pub fn access(&self, path: &Path) -> Access {
@@ -126,4 +158,8 @@ impl Rules {
             }
         }
     }
+}
+
+fn workdir_access(policy: &Policy) -> Access {
+    if policy.read_only { Access::Read } else { Access::Write }
 }

@@ -1,0 +1,119 @@
+//! Commands on Windows: never confined, each in a job object that dies with this process.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::process::Stdio;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+use tokio::sync::mpsc;
+
+use crate::enforcement::Mechanisms;
+use crate::sandbox::Setup;
+use crate::{Command, Error, Exit, protect};
+
+/// How long output may trail the shell's exit while a background process holds the pipe.
+const LINGER: Duration = Duration::from_millis(50);
+
+pub struct Launch;
+
+pub struct Client {
+    setup: Setup,
+    /// Finished commands, whose jobs hold what they left running.
+    jobs: Mutex<Vec<Box<dyn ChildWrapper>>>,
+    lock: Mutex<Option<File>>,
+}
+
+impl Client {
+    pub fn launch() -> Result<Launch, Error> {
+        Ok(Launch)
+    }
+
+    pub fn new(_: Launch, setup: Setup) -> Result<Client, Error> {
+        Ok(Client { setup, jobs: Mutex::default(), lock: Mutex::default() })
+    }
+
+    pub async fn ready(&self) -> Result<Mechanisms, Error> {
+        if self.setup.confinement.is_some() {
+            return Err(Error::CannotConfine("midwatch has no sandbox for Windows".to_owned()));
+        }
+        if let Some(scratch) = &self.setup.scratch {
+            let lock = File::options().append(true).read(true).create(true).open(scratch.lock())?;
+            let locked = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock));
+            *guard(&self.lock) = Some(locked.await.map_err(io::Error::other)??);
+            protect::restore(scratch);
+            protect::snapshot(scratch, &self.setup.workdir, &self.setup.rules, false)?;
+        }
+        Ok(Mechanisms::default())
+    }
+
+    pub async fn run(&self, command: &Command, on_output: &mut dyn FnMut(&[u8])) -> Result<Exit, Error> {
+        let (reader, writer) = io::pipe()?;
+        let mut job = self.spawn(command, writer).map_err(|error| {
+            Error::Spawn(format!("{error}; `sh` comes with Git for Windows and must be on PATH"))
+        })?;
+        let mut output = read_in_background(reader);
+        let mut deadline = std::pin::pin!(tokio::time::sleep(command.timeout.unwrap_or(Duration::MAX)));
+        let exit = loop {
+            tokio::select! {
+                Some(bytes) = output.recv() => on_output(&bytes),
+                status = job.inner_mut().wait() => break Exit::Code(status?.code().unwrap_or(1)),
+                () = &mut deadline => break job.start_kill().map(|()| Exit::TimedOut)?,
+            }
+        };
+        let rest = async {
+            while let Some(bytes) = output.recv().await {
+                on_output(&bytes);
+            }
+        };
+        let _ = tokio::time::timeout(LINGER, rest).await;
+        guard(&self.jobs).push(job);
+        Ok(exit)
+    }
+
+    fn spawn(&self, command: &Command, output: io::PipeWriter) -> io::Result<Box<dyn ChildWrapper>> {
+        let mut shell = tokio::process::Command::new("sh");
+        shell
+            .args(["-c", "--", &command.line])
+            .current_dir(self.setup.workdir.join(command.cwd.as_deref().unwrap_or(&self.setup.workdir)));
+        // Few programs start without the system's own variables.
+        let system = ["SystemRoot", "ComSpec", "PATHEXT"]
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
+        shell.env_clear().envs(system).envs(command.env.as_ref().unwrap_or(&self.setup.env));
+        shell.stdin(Stdio::null()).stderr(output.try_clone()?).stdout(output);
+        CommandWrap::from(shell).wrap(KillOnDrop).wrap(JobObject).spawn()
+    }
+
+    pub async fn end_processes(&self) -> Result<(), Error> {
+        let jobs = std::mem::take(&mut *guard(&self.jobs));
+        for mut job in jobs {
+            job.start_kill()?;
+        }
+        Ok(())
+    }
+
+    pub async fn close(self) {
+        let _ = self.end_processes().await;
+        if guard(&self.lock).is_some() {
+            self.setup.scratch.iter().for_each(protect::restore);
+        }
+    }
+}
+
+fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Goes on reading after the receiver has gone, so that background processes never block.
+fn read_in_background(mut pipe: io::PipeReader) -> mpsc::Receiver<Vec<u8>> {
+    let (sender, receiver) = mpsc::channel(4);
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = pipe.read(&mut buffer) {
+            let _ = sender.blocking_send(buffer[..length].to_vec());
+        }
+    });
+    receiver
+}
