@@ -6,6 +6,8 @@ mod fault;
 mod model;
 mod price;
 mod script;
+#[cfg(test)]
+mod tests;
 mod transport;
 mod wire;
 

@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use super::connect::Described;
 use super::{Catalog, ModelList, ResolveError};
-use crate::transport::{AwsKeys, Endpoint, local};
+use crate::transport::{AwsKeys, Endpoint, GoogleLogin, local};
 use crate::wire::Host;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
+/// Mostly set for other purposes, so a running local server comes before them.
+const GENERAL_CREDENTIALS: [&str; 3] = ["HF_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN", GoogleLogin::VARIABLE];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ProviderStatus {
@@ -52,32 +54,38 @@ impl Catalog<'_> {
 
     /// The default model of the first provider whose key is set, else a model of a running local server.
     pub async fn default_model(&self) -> Result<String, ResolveError> {
-        let (mut servers, mut problem) = (Vec::new(), None);
+        let (mut servers, mut last_resort) = (Vec::new(), None);
         for provider in self.all() {
             let endpoint = match provider.endpoint() {
                 Ok(endpoint) => endpoint,
                 Err(error) if provider.settings.key_command.is_some() => return Err(error),
                 Err(_) => continue,
             };
-            // AWS keys are seldom set for the sake of a model.
-            let source = endpoint.key_source.as_deref();
-            let has_key = source.is_some_and(|source| !source.ends_with(AwsKeys::VARIABLES[0]));
-            match provider.default_model() {
-                Some(id) if has_key || (provider.is_custom() && !endpoint.local) => {
-                    return Ok(format!("{}/{id}", provider.id));
+            let source = endpoint.key_source.as_deref().unwrap_or_default().trim_start_matches('$');
+            let named = provider.default_model().map(|id| format!("{}/{id}", provider.id));
+            match named {
+                // Nobody sets these to choose a model, and the account is often an employer's.
+                _ if source == AwsKeys::VARIABLES[0] => {}
+                Some(name) if GENERAL_CREDENTIALS.contains(&source) => {
+                    last_resort = last_resort.or(Some(name))
                 }
-                _ if is_server(&endpoint) || provider.is_custom() => servers.push((provider, endpoint)),
-                None if has_key => {
-                    problem = problem.or(Some(ResolveError::NoDefaultModel { provider: provider.id.into() }));
-                }
-                _ => {}
+                Some(name) if !source.is_empty() || !is_server(&endpoint) => return Ok(name),
+                _ => servers.push((provider, endpoint)),
             }
         }
         let asked = servers.iter().map(async |(provider, endpoint)| {
-            let served = self.served_model(provider, endpoint, PROBE_DEADLINE).await.ok()?;
-            Some(format!("{}/{}", provider.id, provider.default_model().unwrap_or(&served)))
+            let served = self.served_model(provider, endpoint, PROBE_DEADLINE).await?;
+            Ok(format!("{}/{}", provider.id, provider.default_model().unwrap_or(&served)))
         });
-        join_all(asked).await.into_iter().flatten().next().ok_or(problem.unwrap_or(ResolveError::NoModel))
+        let mut problem = None;
+        for answer in join_all(asked).await {
+            match answer {
+                Ok(name) => return Ok(name),
+                Err(ResolveError::Refused { .. }) => {}
+                Err(error) => problem = problem.or(Some(error)),
+            }
+        }
+        last_resort.ok_or(problem.unwrap_or(ResolveError::NoModel))
     }
 
     /// The model to use of those that a server lists.
@@ -102,7 +110,7 @@ impl Catalog<'_> {
             }
             // Among a gateway's many models, the first could be any, at any price.
             (Some(_), Some(_)) if !is_server(endpoint) => Err(no_default()),
-            (Some(first), _) => Ok(first),
+            (Some(first), _) => Ok(first.trim_end_matches(":latest").into()),
         }
     }
 

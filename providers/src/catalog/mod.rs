@@ -72,7 +72,6 @@ impl<'a> Catalog<'a> {
             return self.model(&provider, endpoint, &id);
         };
         let known = Entry::find(provider.id, id).is_some()
-            || id == provider.vendor.default_model
             || self.settings.models.contains_key(&format!("{}/{id}", provider.id))
             || self.fresh_list(&endpoint).is_some_and(|list| list.find(id).is_some());
         if !known {
@@ -160,7 +159,13 @@ impl<'a> Catalog<'a> {
             return Err(ResolveError::UnknownProvider { provider: typed.into(), likely });
         };
         let settings = self.settings.providers.get(id).cloned().unwrap_or_default();
-        Ok(Described { catalog: self, id, vendor: Vendor::find(id).unwrap_or_default(), settings })
+        let mut vendor = Vendor::find(id).unwrap_or_default();
+        if vendor.base_url.is_empty()
+            && settings.dialect.as_deref().map(str::parse) == Some(Ok(Dialect::Ollama))
+        {
+            vendor.host = Host::Ollama;
+        }
+        Ok(Described { catalog: self, id, vendor, settings })
     }
 
     fn model_settings(&self, name: &str) -> ModelSettings {

@@ -99,8 +99,7 @@ impl Recipe {
 
     fn build(&self) -> Result<Client, String> {
         // An error only says that it is installed already.
-        #[allow(deprecated, reason = "the other provider, aws-lc, is far heavier to build")]
-        drop(rustls::crypto::ring::default_provider().install_default());
+        drop(cryptography().install_default());
         let mut builder = Client::builder()
             .user_agent(concat!("midwatch/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
@@ -123,6 +122,11 @@ impl Recipe {
             .build()
             .map_err(|error| format!("cannot set up TLS ({}); check ca_bundle", root_cause(&error)))
     }
+}
+
+#[allow(deprecated, reason = "the other provider, aws-lc, is far heavier to build")]
+pub(crate) fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 pub(crate) fn is_loopback(url: &Url) -> bool {

@@ -58,6 +58,10 @@ impl Endpoint {
             request.headers_mut().insert("content-type", HeaderValue::from_static("application/json"));
             *request.body_mut() = Some(body.into());
         }
+        // llama.cpp hangs up after a stream without saying so, and the next request would race with that.
+        if self.host == Host::LlamaCpp {
+            request.headers_mut().insert("connection", HeaderValue::from_static("close"));
+        }
         if dialect == Dialect::Anthropic && !matches!(self.host, Host::Bedrock | Host::Vertex) {
             let version = HeaderValue::from_str(self.settings.api_version.as_deref().unwrap_or("2023-06-01"));
             let version =

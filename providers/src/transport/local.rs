@@ -49,6 +49,7 @@ pub(crate) async fn inspect(remote: &Remote) -> Result<Option<Served>, Fault> {
         Err(fault) if fault.kind == FaultKind::BadRequest => Ok(Value::Null),
         other => other,
     };
+    let mut lacks_tools = false;
     let (window, images, parameters) = match endpoint.host {
         Host::Ollama => {
             let body = Some(json!({ "model": remote.id }));
@@ -58,6 +59,8 @@ pub(crate) async fn inspect(remote: &Remote) -> Result<Option<Served>, Fault> {
         Host::LlamaCpp => {
             let props = get("../props", &[("model", &remote.id)]).await?;
             let parameters = count(&entry(&get("models", &[]).await?, &remote.id)["meta"]["n_params"]);
+            // With such a template it drops the tools from the prompt and says nothing.
+            lacks_tools = props["chat_template_caps"]["supports_tools"] == false;
             let window = count(&props["default_generation_settings"]["n_ctx"]);
             (window, props["modalities"]["vision"] == true, parameters)
         }
@@ -72,7 +75,7 @@ pub(crate) async fn inspect(remote: &Remote) -> Result<Option<Served>, Fault> {
     let ceiling = window.filter(|window| *window > 0);
     let small = parameters.is_some_and(|parameters| parameters < SMALL_BELOW);
     let facts = Facts { window: ceiling.or(Some(USUAL_WINDOW)), output: None, images, small };
-    Ok(Some(Served { facts, ceiling, ..Served::default() }))
+    Ok(Some(Served { facts, ceiling, lacks_tools, ..Served::default() }))
 }
 
 /// A server with one model answers to any name.

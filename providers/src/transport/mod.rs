@@ -10,6 +10,8 @@ mod sigv4;
 mod slots;
 
 pub(crate) use auth::Auth;
+#[cfg(test)]
+pub(crate) use client::cryptography;
 pub(crate) use client::{Route, is_loopback};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use google::GoogleLogin;

@@ -21,6 +21,8 @@ use crate::{Delta, Fault, FaultKind, Model, Request};
 /// How long the end of a finished reply's body is awaited, so that its connection can be used again.
 const DRAIN: Duration = Duration::from_millis(100);
 const MOST_DOUBLINGS: u32 = 6;
+/// Hidden reasoning is paid for and can take many minutes, so giving up on it early is dear.
+const PATIENCE_WITH_THOUGHT: u32 = 5;
 
 #[derive(Clone)]
 pub(crate) struct Remote {
@@ -180,8 +182,12 @@ async fn read_stream(
     let Deadlines { first_byte, idle, whole } = *deadlines;
     let mut progress = start;
     while !decoder.is_closed() {
-        let begun = decoder.has_output() || decoder.has_stopped();
-        let quiet = if begun { first_byte.max(idle) } else { first_byte };
+        let begun = decoder.has_stopped() || (decoder.has_output() && !decoder.thinks_unseen());
+        let quiet = match (begun, decoder.thinks_unseen()) {
+            (true, _) => first_byte.max(idle),
+            (false, true) => first_byte * PATIENCE_WITH_THOUGHT,
+            (false, false) => first_byte,
+        };
         let mut limit = (start + whole, "was still writing after", whole, "request_timeout");
         limit = limit.min((progress + quiet, "wrote nothing for", quiet, "first_byte_timeout"));
         if begun {

@@ -58,3 +58,25 @@ impl AwsKeys {
         headers
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The expected signature was made by botocore 1.45.
+    #[test]
+    fn the_signature_agrees_with_amazons_own_signer() {
+        let env = AwsKeys::VARIABLES.into_iter().zip(["example-id", "example-secret", "session"]).collect();
+        let keys = AwsKeys::from_env(&env, "eu-west-1", "bedrock").unwrap();
+        let url = "https://bedrock-runtime.eu-west-1.amazonaws.com/model/eu.amazon.nova-pro-v1%3A0/converse-stream?b=2&a=x%20y";
+        let mut request = reqwest::Request::new(reqwest::Method::POST, url.parse().unwrap());
+        *request.body_mut() = Some(r#"{"messages":[]}"#.into());
+        let (_, authorization) = keys.sign(&request, "2027-01-02T03:04:05Z".parse().unwrap()).pop().unwrap();
+        assert_eq!(
+            authorization,
+            "AWS4-HMAC-SHA256 Credential=example-id/20270102/eu-west-1/bedrock/aws4_request, \
+             SignedHeaders=host;x-amz-date;x-amz-security-token, \
+             Signature=fdea50e9859ea10181430f1d8aba686299b89ce257f99e708a54a016de978c48"
+        );
+    }
+}

@@ -151,6 +151,7 @@ impl Parser for Events {
             "message_start" => self.usage(&event["message"]["usage"], draft),
             "content_block_start" => {
                 let block = &event["content_block"];
+                draft.thinks_unseen = block["type"] == "thinking";
                 let entry = if block["type"] == "tool_use" {
                     let whole = block["input"].as_object().is_some_and(|input| !input.is_empty());
                     let arguments = if whole { block["input"].to_string() } else { String::new() };
@@ -182,6 +183,7 @@ impl Parser for Events {
                 self.usage(&event["usage"], draft);
                 draft.stop_for(text(&delta["stop_reason"]));
             }
+            "content_block_stop" => draft.thinks_unseen = false,
             "message_stop" => draft.closed = true,
             _ => {}
         }

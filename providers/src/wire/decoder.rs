@@ -35,6 +35,8 @@ pub(super) struct Draft {
     pub cost: Option<Usd>,
     /// Why the model stopped, once the provider has said.
     pub stop: Option<Result<Stop, Fault>>,
+    /// The model is in a block of reasoning of which nothing is shown.
+    pub thinks_unseen: bool,
     /// The dialect's last event has come.
     pub closed: bool,
 }
@@ -170,6 +172,10 @@ impl Decoder {
         self.state.draft.stop.is_some()
     }
 
+    pub fn thinks_unseen(&self) -> bool {
+        self.state.draft.thinks_unseen
+    }
+
     pub fn is_closed(&self) -> bool {
         self.state.draft.closed
     }
@@ -228,7 +234,11 @@ impl Decoder {
         let draft = &self.state.draft;
         match draft.usage {
             Some(usage) if draft.stop.is_some() => fault.billed(Charge::Used { usage, cost: draft.cost }),
-            _ if draft.has_output() || draft.stop.is_some() || fault.kind == FaultKind::Cut => {
+            _ if draft.has_output()
+                || draft.thinks_unseen
+                || draft.stop.is_some()
+                || fault.kind == FaultKind::Cut =>
+            {
                 fault.billed(Charge::Unknown)
             }
             _ => fault,
@@ -262,6 +272,7 @@ impl State {
                 ));
             }
             if self.draft.reasoning.len() > reasoning {
+                self.draft.thinks_unseen = false;
                 on_delta(Delta::Reasoning(&self.draft.reasoning[reasoning..]));
             }
             if self.draft.text.len() > text {

@@ -103,6 +103,7 @@ impl Events {
     }
 
     fn done(&mut self, index: u64, item: &Value, draft: &mut Draft) {
+        draft.thinks_unseen = false;
         let kept = match text(&item["type"]) {
             "function_call" => {
                 self.call(index, item, draft);
@@ -142,6 +143,7 @@ impl Parser for Events {
                 draft.reasoning += text(&event["delta"])
             }
             "output_item.added" if item["type"] == "function_call" => self.call(index, item, draft),
+            "output_item.added" => draft.thinks_unseen = item["type"] == "reasoning",
             "function_call_arguments.delta" => {
                 if let Some(place) = self.places.get(&index) {
                     draft.calls[*place].arguments += text(&event["delta"]);
