@@ -1,1 +1,50 @@
-fn main() {}
+//! The command line: one front end of the supervisor.
+
+mod commands;
+mod context;
+mod exit;
+mod follow;
+mod ui;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use midwatch_config::Env;
+use midwatch_supervisor::{Home, Role};
+
+use crate::commands::Command;
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::ui::Ui;
+
+/// Runs coding agents while nobody watches: queue work at night, review verified branches in the morning.
+#[derive(Parser)]
+#[command(name = "midwatch", version, arg_required_else_help = true, after_help = exit::HELP)]
+struct Cli {
+    /// Print JSON on stdout
+    #[arg(long, global = true, help_heading = "Output")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    midwatch_isolation::serve_if_keeper();
+    if let Some(role) = Role::of_this_process() {
+        let served = Home::find(Env::current()).and_then(|home| midwatch_supervisor::serve(role, &home));
+        return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let Cli { json, command } = Cli::parse();
+    let (ui, ends_in_a_result) = (Ui::new(json), json && matches!(command, Command::Run(_)));
+    let ran = Home::find(Env::current())
+        .and_then(|home| command.run(&Context { home: &home, ui: &ui }).map_err(|error| home.explain(error)));
+    let exit = ran.unwrap_or_else(|error| {
+        if ends_in_a_result {
+            ui.json(&serde_json::json!({ "type": "result", "task": null, "error": error.to_string() }));
+        }
+        ui.error(&error.to_string());
+        if error.is_bad_input() { Exit::BadInput } else { Exit::Failed }
+    });
+    ExitCode::from(ui.finish(exit) as u8)
+}

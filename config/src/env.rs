@@ -22,11 +22,23 @@ impl Env {
 
     /// The plain variables and the secret ones. `key_variables` are secret whatever they are called.
     pub fn split(&self, key_variables: &[&str]) -> (Self, Self) {
-        let (secret, plain) =
+        let (mut secret, mut plain): (BTreeMap<_, _>, BTreeMap<_, _>) =
             self.0.clone().into_iter().partition(|(name, value)| {
                 key_variables.contains(&name.as_str()) || looks_secret(name, value)
             });
+        let keys: Vec<String> = secret.values().filter(|value| is_key_like(value)).cloned().collect();
+        secret.extend(plain.extract_if(.., |_, value| keys.iter().any(|key| value.contains(key))));
         (Self(plain), Self(secret))
+    }
+
+    /// The variables that `others` does not have.
+    pub fn without(&self, others: &Self) -> Self {
+        self.0.iter().filter(|(name, _)| !others.0.contains_key(*name)).collect()
+    }
+
+    /// Of secret variables, the values worth masking: no ordinary word or path would be hidden with them.
+    pub fn key_like_values(&self) -> impl Iterator<Item = &str> {
+        self.0.values().map(String::as_str).filter(|value| is_key_like(value))
     }
 }
 
@@ -41,6 +53,10 @@ impl std::fmt::Debug for Env {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_set().entries(self.0.keys()).finish()
     }
+}
+
+fn is_key_like(value: &str) -> bool {
+    value.len() >= 16 && !value.starts_with(['/', '~', '.']) && !std::path::Path::new(value).is_absolute()
 }
 
 pub fn looks_secret(name: &str, value: &str) -> bool {

@@ -110,6 +110,13 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
+    /// Only the options that mean something for a shell command.
+    pub fn for_shell(&self) -> Self {
+        let Self { title, priority, after, at, deadline, tag, key, timeout, retries, repo, .. } =
+            self.clone();
+        Self { title, priority, after, at, deadline, tag, key, timeout, retries, repo, ..Self::default() }
+    }
+
     /// These options, with `fallback` filling what they leave unset. Lists of labels and folders add up.
     pub fn or(mut self, fallback: &Self) -> Self {
         macro_rules! fill {

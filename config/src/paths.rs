@@ -18,6 +18,14 @@ pub struct Paths {
 
 impl Paths {
     pub fn find(env: &Env) -> Result<Self, Error> {
+        let usual = Self::usual(env)?;
+        match env.get("MIDWATCH_STATE").map(Path::new) {
+            Some(state) => Ok(Self::new(usual.config, std::path::absolute(state).map_err(Error::io(state))?)),
+            None => Ok(usual),
+        }
+    }
+
+    fn usual(env: &Env) -> Result<Self, Error> {
         if let Some(home) = env.get("MIDWATCH_HOME").map(Path::new) {
             return Ok(Self::under(&std::path::absolute(home).map_err(Error::io(home))?));
         }
@@ -26,8 +34,9 @@ impl Paths {
         Ok(Self::new(base.config_dir().join("midwatch"), state.join("midwatch")))
     }
 
+    /// State gets a folder of its own, so that watching the settings does not hear every database write.
     pub fn under(home: &Path) -> Self {
-        Self::new(home.into(), home.into())
+        Self::new(home.into(), home.join("state"))
     }
 
     pub fn new(config: PathBuf, state: PathBuf) -> Self {

@@ -57,6 +57,8 @@ words!(
         Dependency = "dependency",
         Question = "question",
         Key = "key",
+        /// A settings file is broken, or no longer has its model.
+        Settings = "settings",
         Provider = "provider",
         DailyBudget = "daily_budget",
         BatchBudget = "batch_budget",

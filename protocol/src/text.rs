@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-fn is_unsafe(c: char) -> bool {
+/// Whether a terminal could take `c` as an order rather than as text.
+pub fn is_unsafe(c: char) -> bool {
     let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     (c.is_control() && c != '\n' && c != '\t') || reorders_text
 }

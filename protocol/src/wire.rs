@@ -12,17 +12,16 @@ pub const PROTOCOL_VERSION: u32 = 1;
 pub struct Envelope<R> {
     pub version: u32,
     pub request: R,
+    /// The client's secret variables. They stay in memory.
+    #[serde(default)]
+    pub secrets: Env,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// `secrets` are the client's secret variables. They stay in memory.
-    Apply {
-        op: Box<Op>,
-        author: Author,
-        secrets: Env,
-    },
+    /// An op that is sent again with the same `ticket` is answered, not applied again.
+    Apply { op: Box<Op>, author: Author, ticket: i64 },
     Status,
     /// Answered once these tasks are settled; with none, once every task is.
     Wait(Vec<TaskId>),

@@ -1,7 +1,9 @@
 //! What a person does to a task: stop, retry, edit, remove and restore.
 
 use jiff::Timestamp;
-use midwatch_protocol::{Changes, Conclusion, Hold, Kind, Outcome, Review, State, Task, TaskId, Work};
+use midwatch_protocol::{
+    Answer, Changes, Conclusion, Hold, Kind, Outcome, Review, State, Task, TaskId, Work,
+};
 use rusqlite::params;
 
 use crate::error::refuse;
@@ -53,10 +55,29 @@ impl Store {
         })
     }
 
+    /// Queues a task for `run --resume`, with a reply or without. An open question is asked again.
+    pub fn resume(
+        &self,
+        id: TaskId,
+        reply: Option<&Answer>,
+        changes: &Changes,
+        now: Timestamp,
+    ) -> Result<()> {
+        if let Some(reply) = reply {
+            self.answer(id, reply, now)?;
+        }
+        let task = self.task(id)?;
+        if task.waiting_for != Some(Hold::Question) {
+            return self.retry(id, changes, now);
+        }
+        self.edit_fields(&task, changes, now)?;
+        self.reopen(id, now)
+    }
+
     /// Queues a task again with its time and retries renewed. What it has spent still counts.
     pub(crate) fn reopen(&self, id: TaskId, now: Timestamp) -> Result<()> {
         self.exec(
-            "UPDATE tasks SET failures = 0, doom = NULL, review = NULL, verified = NULL,
+            "UPDATE tasks SET failures = 0, doom = NULL, review = NULL, verified = NULL, has_folder = kind = 'agent',
                 running_ms = iif(ended_at IS NULL, running_ms, 0),
                 attempts = attempts + (attempts > 0 AND ended_at IS NOT NULL),
                 deadline = iif(deadline > ?, deadline, NULL)

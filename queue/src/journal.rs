@@ -48,6 +48,10 @@ impl Store {
         Ok(entries.collect::<rusqlite::Result<_>>()?)
     }
 
+    pub fn journal_length(&self, id: TaskId) -> Result<i64> {
+        Ok(self.value("SELECT max(seq) FROM journal WHERE task_id = ?", [id])?.unwrap_or(0))
+    }
+
     /// The newest entry whose `type` is `kind`.
     pub fn last_entry(&self, id: TaskId, kind: &str) -> Result<Option<Entry>> {
         let mut statement = self.statement(

@@ -58,6 +58,8 @@ pub enum Release {
 pub struct SavedWork {
     /// The branch and its commit; `None` when nothing changed.
     pub branch: Option<(String, String)>,
+    /// The checkout also holds work that no branch can carry, such as a stash, so it must be kept.
+    pub left_behind: bool,
 }
 
 impl Store {
@@ -114,11 +116,6 @@ impl Store {
         Ok(self.value::<Json<_>>("SELECT doom FROM tasks WHERE id = ?", [id])?.map(|json| json.0))
     }
 
-    pub fn note_folder(&self, lease: Lease) -> Result<()> {
-        self.under(lease, || self.exec("UPDATE tasks SET has_folder = 1 WHERE id = ?", [lease.task]))
-            .map(drop)
-    }
-
     /// From here on the checkout may hold work, so the task cannot end until that is saved.
     pub fn note_checkout(&self, lease: Lease, base: &str) -> Result<()> {
         let sql = "UPDATE tasks SET unsaved = 1, base_commit = iif(tip_commit IS NULL, ?, base_commit) WHERE id = ?";
@@ -127,13 +124,16 @@ impl Store {
 
     pub fn note_saved(&self, lease: Lease, saved: &SavedWork) -> Result<()> {
         let (branch, commit) = saved.branch.clone().unzip();
-        let sql = "UPDATE tasks SET unsaved = 0, branch = ?, tip_commit = ? WHERE id = ?";
-        self.under(lease, || self.exec(sql, params![branch, commit, lease.task])).map(drop)
+        let sql = "UPDATE tasks SET unsaved = ?, branch = ?, tip_commit = ? WHERE id = ?";
+        self.under(lease, || self.exec(sql, params![saved.left_behind, branch, commit, lease.task])).map(drop)
     }
 
     pub fn note_title(&self, lease: Lease, title: &str) -> Result<()> {
-        self.under(lease, || self.exec("UPDATE tasks SET title = ? WHERE id = ?", params![title, lease.task]))
-            .map(drop)
+        self.under(lease, || {
+            self.exec("UPDATE tasks SET title = ? WHERE id = ?", params![title, lease.task])?;
+            let sql = "UPDATE specs SET spec = json_set(spec, '$.work.agent.untitled', json('false')) WHERE task_id = ?";
+            self.exec(sql, [lease.task]).map(drop)
+        })
     }
 
     pub fn note_result(

@@ -28,7 +28,9 @@ impl Store {
         store.connection.execute_batch(&format!(
             "PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = {WAL_LIMIT_BYTES}; PRAGMA cache_size = -1024"
         ))?;
-        if found < FORMAT_VERSION {
+        // A backup is written in the other journal mode.
+        let mode: String = store.connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        if found < FORMAT_VERSION || mode != "wal" {
             store.migrate()?;
         }
         Ok(store)

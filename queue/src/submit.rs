@@ -84,10 +84,8 @@ impl Store {
         let due = task.at.filter(|at| *at > now);
         self.exec(
             "INSERT INTO tasks (title, kind, state, priority, tags, key, project, batch_id, environment_id, created_at,
-                ready_at, due_at, deadline, retries, budget, max_turns, local_only, model)
-             VALUES (?, ?, 'pending', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                task.title,
+                ready_at, due_at, deadline, retries, budget, max_turns, local_only, model, has_folder)
+             VALUES (?, ?, 'pending', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", params![ task.title,
                 agent.map_or(Kind::Shell, |_| Kind::Agent).as_str(),
                 task.priority as i64,
                 (!task.tags.is_empty()).then_some(Json(&task.tags)),
@@ -103,7 +101,7 @@ impl Store {
                 agent.map(|work| work.budget.0),
                 agent.map(|work| work.max_turns),
                 agent.is_some_and(|work| work.local_only),
-                agent.map(|work| &work.model),
+                agent.map(|work| &work.model), agent.is_some(),
             ],
         )?;
         let id = self.connection.last_insert_rowid();
@@ -113,6 +111,23 @@ impl Store {
 
     pub(crate) fn put_spec(&self, id: TaskId, spec: &Spec) -> Result<()> {
         self.exec("REPLACE INTO specs VALUES (?, ?)", params![id, Json(spec)]).map(drop)
+    }
+
+    /// Runs `apply` and syncs it to disk, unless `ticket` shows that it was applied already.
+    pub fn apply_once(
+        &self,
+        ticket: i64,
+        now: Timestamp,
+        apply: impl FnOnce() -> Result<Vec<TaskId>>,
+    ) -> Result<Vec<TaskId>> {
+        self.write_durably(|| {
+            if let Some(Json(ids)) = self.value("SELECT ids FROM tickets WHERE ticket = ?", [ticket])? {
+                return Ok(ids);
+            }
+            let ids = apply()?;
+            self.exec("INSERT INTO tickets VALUES (?, ?, ?)", params![ticket, Time(now), Json(&ids)])?;
+            Ok(ids)
+        })
     }
 
     pub fn record_op(&self, id: Option<TaskId>, author: &Author, op: &str, now: Timestamp) -> Result<()> {

@@ -13,23 +13,26 @@ use crate::{Error, Result, Store};
 pub const RESTORE_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
 impl Store {
-    /// Tasks that ended by `before` and still have a folder, all of whose work is on a branch.
-    pub fn spare_folders(&self, before: Timestamp) -> Result<Vec<TaskId>> {
-        self.values("SELECT id FROM tasks WHERE ended_at <= ? AND has_folder AND NOT unsaved", [Time(before)])
+    /// Tasks that ended by `before` and still have a folder, all of whose work is on a branch; and
+    /// removed tasks that can no longer be restored.
+    pub fn spare_folders(&self, before: Timestamp, now: Timestamp) -> Result<Vec<TaskId>> {
+        let sql =
+            "SELECT id FROM tasks WHERE has_folder AND ((ended_at <= ? AND NOT unsaved) OR removed_at <= ?)";
+        self.values(sql, [Time(before), Time(now - RESTORE_WINDOW)])
     }
 
     /// Runs `take` and forgets the folder, unless the task was taken up again meanwhile.
     pub fn give_up_folder<T>(&self, id: TaskId, take: impl FnOnce() -> T) -> Result<Option<T>> {
-        let sql = "UPDATE tasks SET has_folder = 0 WHERE id = ? AND ended_at IS NOT NULL AND NOT unsaved";
+        let sql = "UPDATE tasks SET has_folder = 0, unsaved = 0
+            WHERE id = ? AND ended_at IS NOT NULL AND (NOT unsaved OR removed_at IS NOT NULL)";
         self.write(|| Ok((self.exec(sql, [id])? > 0).then(take)))
     }
 
-    /// Whether a task of this project could still need its base commit or the project's tool caches.
-    pub fn project_is_active(&self, project: &Path) -> Result<bool> {
-        self.exists(
-            "SELECT 1 FROM tasks WHERE project = ? AND (ended_at IS NULL OR has_folder)",
-            [project.to_string_lossy()],
-        )
+    /// The project and base commit of every task that has, or will get, a folder.
+    pub fn bases_in_use(&self) -> Result<Vec<(String, Option<String>)>> {
+        let sql = "SELECT DISTINCT project, spec ->> '$.work.agent.checkout.base' FROM tasks JOIN specs ON task_id = id
+            WHERE has_folder";
+        self.rows(sql, [])
     }
 
     /// Forgets tasks that ended by `before`, and removed ones past their restore window. Spending stays
@@ -46,6 +49,7 @@ impl Store {
                 }
                 self.exec("DELETE FROM tasks WHERE id = ?", [id])?;
             }
+            self.exec("DELETE FROM tickets WHERE at <= ?", [Time(now - Duration::from_secs(3600))])?;
             if !ids.is_empty() {
                 self.exec(
                     "DELETE FROM ledger WHERE at <= ? AND task_id NOT IN (SELECT id FROM tasks)",
@@ -68,6 +72,10 @@ impl Store {
             Some(verdict) if verdict != "ok" => Err(Error::Damaged(verdict)),
             _ => Ok(()),
         }
+    }
+
+    pub fn newest_id(&self) -> Result<Option<TaskId>> {
+        self.value("SELECT seq FROM sqlite_sequence WHERE name = 'tasks'", [])
     }
 
     /// Makes every later id greater than `id`, which an earlier database gave out.

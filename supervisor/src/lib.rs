@@ -1,0 +1,46 @@
+//! The supervisor, the workers that it leases tasks to, and the client that front ends reach it with.
+//! Knows nothing of how anything is drawn.
+
+mod client;
+mod error;
+mod home;
+mod keyring;
+mod launch;
+mod link;
+mod locks;
+mod log;
+mod ops;
+mod prepare;
+mod server;
+mod socket;
+mod upkeep;
+mod worker;
+
+pub use client::{Client, Subscription};
+pub use error::{Error, Result};
+pub use home::Home;
+pub use launch::{Role, termination};
+pub use prepare::{Draft, Mode, Preparer, Wanted, parse_time};
+pub use upkeep::{Swept, back_up, collect_garbage, restore_backup};
+pub use worker::{Foreground, Observer};
+
+/// Serves as the supervisor or a worker until it is time to exit.
+pub fn serve(role: Role, home: &Home) -> Result<()> {
+    let served = block_on(async {
+        match role {
+            Role::Supervisor => server::serve(home).await,
+            Role::Worker => worker::serve(home).await,
+        }
+    });
+    served.flatten().inspect_err(launch::report_failure)
+}
+
+/// Runs a future on a runtime of its own. One thread is enough: the work is done by other processes.
+pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::io("start the runtime"))?;
+    let value = runtime.block_on(future);
+    // Threads that wait on a lock or a terminal must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(value)
+}

@@ -90,6 +90,9 @@ CREATE INDEX inbox_task ON inbox (task_id);
 CREATE TABLE ops (id INTEGER PRIMARY KEY, task_id INTEGER, at INTEGER NOT NULL, author TEXT NOT NULL, op TEXT NOT NULL);
 CREATE INDEX ops_task ON ops (task_id);
 
+-- The answers to recent ops, for a client that must ask again after a crash.
+CREATE TABLE tickets (ticket INTEGER NOT NULL, at INTEGER NOT NULL, ids TEXT NOT NULL, PRIMARY KEY (ticket)) WITHOUT ROWID;
+
 -- Submitters' variables. Of a secret one only the name and a fingerprint are kept.
 CREATE TABLE environments (id INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE, content TEXT NOT NULL);
 

@@ -1,0 +1,77 @@
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use midwatch_config::TaskOptions;
+use midwatch_protocol::{NewBatch, Op, Task};
+use midwatch_supervisor::{Draft, Error, Mode, Preparer, Result, Wanted};
+
+use crate::context::Context;
+use crate::exit::Exit;
+use crate::follow::{Reader, Showing};
+use crate::view;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true))]
+pub struct Add {
+    /// What the agent should do; - reads it from stdin
+    #[arg(group = "what")]
+    prompt: Option<String>,
+    /// Queue your own command, run in this folder with no model and no sandbox
+    #[arg(long, group = "what", value_name = "CMD")]
+    shell: Option<String>,
+    /// Queue a batch from a file, all or none; --budget then caps the whole batch
+    #[arg(long, group = "what", conflicts_with_all = ["key", "title"])]
+    file: Option<PathBuf>,
+    /// Follow the task, and exit as it ends
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    options: TaskOptions,
+}
+
+impl Add {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        let (Self { prompt, shell, file, wait, mut options }, ui) = (self, context.ui);
+        let batch = file.as_ref().map(|file| NewBatch {
+            name: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            budget: options.budget.take(),
+        });
+        let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Queued, batch);
+        let tasks = match (file, shell.map(Wanted::Shell), prompt) {
+            (Some(file), ..) => preparer.file(&file, &options)?,
+            (None, shell, prompt) => {
+                let prompt =
+                    prompt.map(|prompt| context.text_argument(prompt)).transpose()?.map(Wanted::Prompt);
+                let wanted = shell.or(prompt).ok_or_else(|| Error::input("say what to do"))?;
+                vec![preparer.task(Draft { wanted, options, attachments: Vec::new() }, &HashMap::new())?]
+            }
+        };
+        let (submission, notes) = preparer.finish(tasks)?;
+        let ids = context.client().apply(Op::Submit(submission))?;
+        for id in &ids {
+            if ui.wants_json() {
+                ui.json(&serde_json::json!({ "type": "added", "id": id }))
+            } else {
+                ui.say(id)
+            }
+        }
+        notes.iter().for_each(|note| ui.note(note));
+        ui.flush();
+        match ids[..] {
+            _ if !wait => Ok(Exit::Success),
+            [id] => {
+                let store = context.store()?;
+                super::wait::mention_a_pause(context)?;
+                let task =
+                    Reader::new(ui, id, 0, Showing::Progress).follow(context, &store, Task::is_settled)?;
+                if ui.wants_json() {
+                    crate::follow::conclude(ui, &task)
+                } else {
+                    ui.progress(&view::summary(&task))
+                }
+                Ok(Exit::of(&task))
+            }
+            _ => super::wait::wait_for(context, &ids, None),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+use midwatch_protocol::{Op, State};
+use midwatch_supervisor::Result;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Daemon {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Start the supervisor, and return once it is ready
+    Start,
+    /// Stop the supervisor. Running tasks finish; queued ones stay queued
+    Stop,
+    /// Say whether the supervisor is running. This starts nothing
+    Status,
+}
+
+impl Daemon {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        match self.action {
+            Action::Start => drop(context.client().start()?),
+            Action::Stop => drop(context.client().stop()?),
+            Action::Status => {}
+        }
+        report(context)
+    }
+}
+
+fn report(context: &Context) -> Result<Exit> {
+    let (ui, status) = (context.ui, context.client().status()?);
+    // Stopping must work whatever state the database is in.
+    let counts = context
+        .home
+        .open_store_unexplained()
+        .ok()
+        .and_then(|store| store.count_by_state().ok())
+        .unwrap_or_default();
+    if ui.wants_json() {
+        let mut report = status.as_ref().map_or(json!({ "pid": null }), |status| json!(status));
+        report["running"] = status.is_some().into();
+        report["tasks"] = counts.iter().map(|(state, count)| (state.as_str(), *count)).collect();
+        ui.json(&report);
+        return Ok(Exit::Success);
+    }
+    match &status {
+        Some(status) => ui.say(format!(
+            "running as process {}, with {} of {} workers busy",
+            status.pid, status.busy, status.workers
+        )),
+        None => ui.say("not running"),
+    }
+    let unfinished: Vec<_> = counts
+        .iter()
+        .filter(|(state, _)| !state.has_ended())
+        .map(|(state, count)| format!("{count} {state}"))
+        .collect();
+    if !unfinished.is_empty() {
+        ui.say(format!("tasks: {}", unfinished.join(", ")));
+    }
+    match status {
+        Some(status) => status
+            .paused
+            .map(|why| format!("paused {why}"))
+            .into_iter()
+            .chain(status.warnings)
+            .for_each(|text| ui.note(&text)),
+        None if counts.iter().any(|(state, _)| *state == State::InProgress) => {
+            ui.note("tasks in progress finish by themselves; `midwatch stop ID` ends one");
+        }
+        None => {}
+    }
+    Ok(Exit::Success)
+}
+
+#[derive(clap::Args)]
+pub struct Pause;
+
+impl Pause {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        context.client().apply(Op::Pause)?;
+        context.ui.note("paused; running tasks finish, and `midwatch resume` starts the rest");
+        Ok(Exit::Success)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Resume;
+
+impl Resume {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        context.client().apply(Op::Resume)?;
+        super::wait::mention_a_pause(context)?;
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,105 @@
+//! One file for each command, or for a few that share their arguments.
+
+mod add;
+mod answer;
+mod attach;
+mod backup;
+mod change;
+mod config;
+mod cost;
+mod daemon;
+mod demo;
+mod doctor;
+mod gc;
+mod init;
+mod list;
+mod login;
+mod logs;
+mod models;
+mod run;
+mod show;
+mod trust;
+mod wait;
+
+use midwatch_supervisor::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+macro_rules! commands {
+    ($($(#[$about:meta])* $name:ident($arguments:ty),)+) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($(#[$about])* $name(Box<$arguments>),)+
+        }
+
+        impl Command {
+            pub fn run(self, context: &Context) -> Result<Exit> {
+                match self {
+                    $(Self::$name(arguments) => arguments.run(context),)+
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    /// Queue a task and print its id
+    Add(add::Add),
+    /// Run one task here and now, with no supervisor
+    Run(run::Run),
+    /// List the tasks
+    List(list::List),
+    /// Show one task
+    Show(show::Show),
+    /// Print a task's journal
+    Logs(logs::Logs),
+    /// Watch a task, and type to steer or answer it
+    Attach(attach::Attach),
+    /// Return once tasks have ended or need a person
+    Wait(wait::Wait),
+    /// Steer a running task, answer a parked one, or continue a finished one
+    Reply(answer::Reply),
+    /// Allow the call that a task is waiting on
+    Approve(answer::Approve),
+    /// Refuse the call that a task is waiting on
+    Deny(answer::Deny),
+    /// End tasks, keeping their work on a branch
+    Stop(change::Stop),
+    /// Take a task up again from where it stopped
+    Retry(change::Retry),
+    /// Change a task that is not running
+    Edit(change::Edit),
+    /// Remove tasks from the list; this can be undone for 7 days
+    Rm(change::Remove),
+    /// Bring back removed tasks
+    Restore(change::Restore),
+    /// Start no more tasks; running ones finish
+    Pause(daemon::Pause),
+    /// Start tasks again, and retry providers that lacked a key or credit
+    Resume(daemon::Resume),
+    /// Start, stop or inspect the supervisor
+    Daemon(daemon::Daemon),
+    /// Fix three bugs in a scratch repository, to see how it all works
+    Demo(demo::Demo),
+    /// Propose setup and verify commands for this project
+    Init(init::Init),
+    /// Check this machine, and say what its sandbox enforces
+    Doctor(doctor::Doctor),
+    /// Show each setting with where it comes from
+    Config(config::Config),
+    /// Accept this project's settings as they are now
+    Trust(trust::Trust),
+    /// Store a provider's key, readable by you alone
+    Login(login::Login),
+    /// List the providers, and which are ready
+    Providers(models::Providers),
+    /// List the models of providers
+    Models(models::Models),
+    /// Show what was spent
+    Cost(cost::Cost),
+    /// Remove old checkouts and tasks whose work is saved
+    Gc(gc::Gc),
+    /// Copy the database while work goes on, or restore a copy
+    Backup(backup::Backup),
+}

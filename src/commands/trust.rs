@@ -1,0 +1,30 @@
+use midwatch_config::{project_settings_file, revoke_trust, trust};
+use midwatch_supervisor::Result;
+
+use crate::context::Context;
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub struct Trust {
+    /// Withdraw the trust
+    #[arg(long)]
+    revoke: bool,
+}
+
+impl Trust {
+    pub fn run(self, context: &Context) -> Result<Exit> {
+        let (paths, project, ui) = (&context.home.paths, context.project()?, context.ui);
+        let file = project_settings_file(&project);
+        if self.revoke {
+            revoke_trust(paths, &project)?;
+            ui.note(&format!("{} can now only tighten your settings", file.display()));
+        } else {
+            ui.progress(&crate::ui::Line::plain(trust(paths, &project)?.trim_end()));
+            ui.note(&format!("{} is trusted as shown above, until it changes", file.display()));
+        }
+        if ui.wants_json() {
+            ui.json(&serde_json::json!({ "file": file, "trusted": !self.revoke }));
+        }
+        Ok(Exit::Success)
+    }
+}

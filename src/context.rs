@@ -1,0 +1,74 @@
+//! What every command is given.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use midwatch_config::{Loaded, project_root};
+use midwatch_protocol::{MAX_PROMPT_BYTES, Op, TaskId};
+use midwatch_queue::Store;
+use midwatch_supervisor::{Client, Error, Home, Result};
+
+use crate::exit::Exit;
+use crate::ui::Ui;
+
+pub struct Context<'a> {
+    pub home: &'a Home,
+    pub ui: &'a Ui,
+}
+
+impl Context<'_> {
+    pub fn client(&self) -> Client<'_> {
+        Client::new(self.home)
+    }
+
+    pub fn store(&self) -> Result<Store> {
+        self.client().open_store()
+    }
+
+    pub fn cwd(&self) -> Result<PathBuf> {
+        std::env::current_dir().map_err(Error::io("find the current folder"))
+    }
+
+    pub fn project(&self) -> Result<PathBuf> {
+        Ok(project_root(&self.cwd()?).to_owned())
+    }
+
+    /// The settings in force in this folder.
+    pub fn settings(&self) -> Result<Loaded> {
+        let loaded = self.home.settings(Some(&self.project()?))?;
+        loaded.trust_note().iter().for_each(|note| self.ui.note(note));
+        Ok(loaded)
+    }
+
+    /// `-` stands for standard input, which is read only then.
+    pub fn text_argument(&self, argument: String) -> Result<String> {
+        if argument != "-" {
+            return Ok(argument);
+        }
+        let mut bytes = Vec::new();
+        let read = std::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(Error::io("read standard input"))? > MAX_PROMPT_BYTES {
+            return Err(Error::input(
+                "the text is over the limit of 4 MiB; put the bulk in a file and name that",
+            ));
+        }
+        let text = String::from_utf8(bytes).map_err(|_| Error::input("standard input is not UTF-8 text"))?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    /// Applies an op about one task, and says how the task stands afterwards.
+    pub fn change_task(&self, id: TaskId, op: Op) -> Result<Exit> {
+        self.client().apply(op)?;
+        self.report_task(id)
+    }
+
+    pub fn report_task(&self, id: TaskId) -> Result<Exit> {
+        let task = self.home.open_store()?.task_even_if_removed(id)?;
+        if self.ui.wants_json() {
+            self.ui.json(&task)
+        } else {
+            self.ui.progress(&crate::view::summary(&task))
+        }
+        Ok(Exit::Success)
+    }
+}

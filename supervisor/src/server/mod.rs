@@ -1,0 +1,309 @@
+//! The supervisor: one owner of state, one kind of event, and sleep until the next event or deadline.
+
+mod clients;
+mod pool;
+mod requests;
+mod settings;
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use midwatch_protocol::{Envelope, Hold, Request, Response};
+use midwatch_queue::Store;
+use tokio::sync::mpsc;
+
+use self::clients::{Responder, Watchers};
+use self::pool::{Pool, RunnerEvent};
+use self::settings::LiveSettings;
+use crate::client::stopped_marker;
+use crate::keyring::Keyring;
+use crate::link::Notice;
+use crate::socket::{self, SUPERVISOR};
+use crate::{Error, Home, Result, Role, launch, locks, log, upkeep};
+
+/// Timers stand still while a laptop sleeps, so the wall clock is looked at again at least this often.
+const LONGEST_NAP: Duration = Duration::from_secs(30);
+/// How soon a failure of the store, the disk or a worker's start is tried again.
+const AFTER_TROUBLE: Duration = Duration::from_secs(1);
+const FIRST_SWEEP: Duration = Duration::from_secs(60);
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(6 * 3600);
+
+enum Happening {
+    Request(Envelope<Request>, Responder),
+    /// A client of another protocol version.
+    Stranger(u32, Responder),
+    Runner(RunnerEvent),
+    SettingsTouched,
+    Timer,
+    Terminated,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Stop,
+    HandOver,
+}
+
+struct Supervisor<'a> {
+    home: &'a Home,
+    store: Store,
+    settings: LiveSettings,
+    keyring: Keyring,
+    pool: Pool,
+    watchers: Watchers,
+    /// The latest failure, while it lasts.
+    trouble: Option<String>,
+    low_on_space: bool,
+    last_activity: Instant,
+    last_sweep: Option<Instant>,
+    started: Instant,
+    exit: Option<Exit>,
+}
+
+pub async fn serve(home: &Home) -> Result<()> {
+    let keyring = launch::arrive();
+    let Some(lock) = take_the_lock(home).await? else {
+        launch::report_ready(SUPERVISOR);
+        return Ok(());
+    };
+    let (sender, mut happenings) = mpsc::unbounded_channel();
+    let settings = LiveSettings::watch(home, sender.clone())?;
+    let store = match home.open_store_unexplained() {
+        Ok(store) => store,
+        Err(error) => {
+            drop(lock);
+            return Err(home.explain(error));
+        }
+    };
+    let mut terminated = std::pin::pin!(launch::termination()?);
+    let listener = socket::listen(&home.paths, SUPERVISOR).map_err(Error::io("listen on the socket"))?;
+    let accepting = tokio::spawn(clients::accept(listener, sender.clone()));
+    drop(std::fs::remove_file(stopped_marker(&home.paths)));
+    launch::report_ready(SUPERVISOR);
+    log::write(&home.paths, format!("supervisor {} started", std::process::id()));
+
+    let mut supervisor = Supervisor {
+        home,
+        store,
+        settings,
+        keyring,
+        pool: Pool::new(home.clone(), sender),
+        watchers: Watchers::default(),
+        trouble: None,
+        low_on_space: false,
+        last_activity: Instant::now(),
+        last_sweep: None,
+        started: Instant::now(),
+        exit: None,
+    };
+    let woken = supervisor.store.wake(Hold::Key, Timestamp::now());
+    supervisor.note(woken.map_err(Into::into));
+    supervisor.handle(Happening::Timer);
+    let mut alarm = supervisor.next_alarm();
+    while supervisor.exit.is_none() {
+        let happening = tokio::select! {
+            Some(happening) = happenings.recv() => happening,
+            () = tokio::time::sleep_until(alarm.into()) => Happening::Timer,
+            () = &mut terminated => Happening::Terminated,
+        };
+        let was_timer = matches!(happening, Happening::Timer);
+        if supervisor.handle(happening) {
+            // Steady traffic must not put the timer off for ever.
+            let next = supervisor.next_alarm();
+            alarm = if was_timer { next } else { alarm.min(next) };
+        }
+    }
+    accepting.abort();
+    socket::remove(&home.paths, SUPERVISOR);
+    supervisor.leave(lock).await
+}
+
+/// `None` when another supervisor has it and answers. One that is starting or leaving is waited for.
+async fn take_the_lock(home: &Home) -> Result<Option<File>> {
+    home.paths.prepare()?;
+    let path = locks::supervisor(&home.paths);
+    for _ in 0..2000 {
+        if let Some(lock) = locks::try_hold(&path)? {
+            return Ok(Some(lock));
+        }
+        if socket::connect(&home.paths, SUPERVISOR).await.is_ok() {
+            return Ok(None);
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Err(Error::Failed(format!("a supervisor holds {} but does not answer; end that process", path.display())))
+}
+
+impl Supervisor<'_> {
+    /// Returns whether the queue may have changed.
+    fn handle(&mut self, happening: Happening) -> bool {
+        let handled = match happening {
+            Happening::Runner(RunnerEvent::Said(name, notice @ (Notice::Changed | Notice::Delta(_)))) => {
+                self.pool.task_of(&name).into_iter().for_each(|id| self.watchers.relay(id, &notice));
+                return false;
+            }
+            Happening::Runner(RunnerEvent::Said(_, Notice::Keys(keys))) => self.learn(keys),
+            Happening::Runner(event) => self.pool.handle(event, &self.store),
+            Happening::Request(envelope, responder) => self.answer(envelope, responder),
+            Happening::Stranger(version, responder) => {
+                self.answer_stranger(version, &responder);
+                Ok(())
+            }
+            Happening::SettingsTouched => {
+                self.settings.reload(self.home);
+                self.store.wake(Hold::Settings, Timestamp::now()).map_err(Into::into)
+            }
+            Happening::Timer => self.tick(),
+            Happening::Terminated => {
+                self.exit = Some(Exit::Stop);
+                Ok(())
+            }
+        };
+        self.note(handled);
+        if self.exit.is_none() {
+            let moved = self.move_on();
+            self.note(moved);
+        }
+        true
+    }
+
+    fn note(&mut self, result: Result<()>) {
+        let Err(error) = result else { return };
+        if self.trouble.replace(error.to_string()) != self.trouble {
+            log::write(&self.home.paths, &error);
+        }
+        if matches!(error, Error::Store(midwatch_queue::Error::Damaged(_))) {
+            self.watchers.fail_all(&format!("{error}; run `midwatch doctor`"));
+        }
+    }
+
+    fn learn(&mut self, keys: Keyring) -> Result<()> {
+        if self.keyring.merge(keys) {
+            self.store.wake(Hold::Key, Timestamp::now())?;
+        }
+        Ok(())
+    }
+
+    /// What follows any change: due tasks become ready, ready ones start, and watchers hear of it.
+    fn move_on(&mut self) -> Result<()> {
+        self.store.advance(Timestamp::now())?;
+        let dispatched = self.dispatch();
+        self.watchers.update(&self.store)?;
+        dispatched
+    }
+
+    fn dispatch(&mut self) -> Result<()> {
+        loop {
+            // Saving a stopped task's work takes a moment, so it does not wait for a slot.
+            let id = match self.store.next_doomed()? {
+                Some(id) => id,
+                None if self.pool.busy() >= self.settings.current.workers.into() => return Ok(()),
+                None => match self.store.next_ready()? {
+                    Some(id) if self.why_paused()?.is_none() => id,
+                    _ => return Ok(()),
+                },
+            };
+            self.last_activity = Instant::now();
+            if !self.pool.assign(id, &self.store, &self.keyring, self.settings.current.limits.lease)? {
+                match launch::binary_was_replaced() {
+                    true => self.exit = Some(Exit::HandOver),
+                    false => self.pool.start_worker(),
+                }
+                return Ok(());
+            }
+        }
+    }
+
+    fn why_paused(&mut self) -> Result<Option<String>> {
+        if self.store.is_paused()? {
+            return Ok(Some("by request; `midwatch resume` goes on".into()));
+        }
+        let floor = self.settings.current.limits.min_free_mb;
+        let short = self.home.free_megabytes().filter(|free| *free < floor);
+        let why =
+            short.map(|free| format!("only {free} MB of disk is free, under limits.min_free_mb = {floor}"));
+        if let Some(why) = why.as_ref().filter(|_| !self.low_on_space) {
+            log::write(&self.home.paths, format!("dispatch is paused: {why}"));
+            self.sweep(Duration::ZERO);
+        }
+        self.low_on_space = why.is_some();
+        Ok(why)
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.trouble = None;
+        let limits = self.settings.current.limits.clone();
+        self.pool.tend(&self.store, limits.lease.0)?;
+        if self.low_on_space {
+            self.why_paused()?;
+        }
+        if Instant::now() >= self.next_sweep() {
+            self.sweep(limits.keep_checkouts.0);
+        }
+        if self.store.has_unsettled_work()? || self.store.next_due()?.is_some() || !self.watchers.is_empty() {
+            self.last_activity = Instant::now();
+        } else if self.last_activity.elapsed() >= limits.idle_exit.0 {
+            self.exit = Some(Exit::Stop);
+        }
+        Ok(())
+    }
+
+    fn next_sweep(&self) -> Instant {
+        self.last_sweep.map_or(self.started + FIRST_SWEEP, |last| last + BETWEEN_SWEEPS)
+    }
+
+    fn sweep(&mut self, checkout_age: Duration) {
+        self.last_sweep = Some(Instant::now());
+        let (home, limits) = (self.home.clone(), self.settings.current.limits.clone());
+        std::thread::spawn(move || {
+            let swept = home
+                .open_store()
+                .and_then(|store| upkeep::collect_garbage(&home, &store, &limits, checkout_age));
+            swept
+                .err()
+                .into_iter()
+                .for_each(|error| log::write(&home.paths, format!("cleaning up failed: {error}")));
+        });
+    }
+
+    fn next_alarm(&self) -> Instant {
+        let limits = &self.settings.current.limits;
+        let due = self.store.next_due().ok().flatten();
+        let naps = [
+            due.map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or(Duration::ZERO))
+                .map(|nap| if self.trouble.is_some() { AFTER_TROUBLE } else { LONGEST_NAP.min(nap) }),
+            (self.trouble.is_some() || self.low_on_space).then_some(AFTER_TROUBLE),
+            (!self.pool.is_empty()).then_some(LONGEST_NAP.min(limits.lease.0 / 2)),
+            Some(
+                limits
+                    .idle_exit
+                    .0
+                    .saturating_sub(self.last_activity.elapsed())
+                    .max(Duration::from_millis(100)),
+            ),
+        ];
+        naps.into_iter().flatten().map(|nap| Instant::now() + nap).fold(self.next_sweep(), Instant::min)
+    }
+
+    /// Busy workers go on without us, and the next supervisor adopts them.
+    async fn leave(self, lock: File) -> Result<()> {
+        let Self { home, store, keyring, pool, exit, .. } = self;
+        log::write(
+            &home.paths,
+            if exit == Some(Exit::HandOver) { "handing over to a new binary" } else { "stopping" },
+        );
+        pool.dismiss(exit == Some(Exit::Stop)).await;
+        drop((store, lock));
+        if exit == Some(Exit::HandOver) {
+            launch::start(home, Role::Supervisor, &keyring)?;
+        }
+        Ok(())
+    }
+}
+
+impl From<&Error> for Response {
+    fn from(error: &Error) -> Self {
+        if error.is_bad_input() { Self::Refused(error.to_string()) } else { Self::Failed(error.to_string()) }
+    }
+}

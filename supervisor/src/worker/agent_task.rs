@@ -1,0 +1,333 @@
+//! An agent task from start to branch: models, checkout, setup, the loop, verify, and saving.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use jiff::{Timestamp, ZonedDateTime};
+use midwatch_agent::{self as agent, Agent, Attachment, Brief, Rules};
+use midwatch_config::{Permissions, Settings};
+use midwatch_protocol::{
+    AgentWork, Conclusion, Event, Hold, Outcome, Purpose, Question, QuestionKind, Speaker, State,
+    Unavailable, one_line,
+};
+use midwatch_providers::{Catalog, Model};
+use midwatch_queue::Release;
+
+use super::flags;
+use super::gate::Gate;
+use super::job::Job;
+use super::workspace::{Workspace, blocking};
+use crate::prepare::TITLE_WIDTH;
+use crate::{Error, Result};
+
+/// An outage that outlasted the retries in place is likely to last a while longer.
+const AFTER_AN_OUTAGE: Duration = Duration::from_secs(300);
+const COMMIT_BODY_BYTES: usize = 2000;
+const TITLE_PROMPT: &str =
+    "Write a title of at most eight words for this coding task. Reply with the title alone.";
+
+/// What is known of the result so far. It outlives an interruption.
+#[derive(Default)]
+struct Findings {
+    message: Option<String>,
+    verified: Option<bool>,
+}
+
+struct AgentTask<'a> {
+    job: &'a Job<'a>,
+    work: &'a AgentWork,
+    settings: &'a Settings,
+    workspace: &'a Workspace<'a>,
+    findings: RefCell<Findings>,
+}
+
+pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
+    let (home, doom) = (job.seat.home, job.seat.store.doom(job.id())?);
+    let loaded = midwatch_config::Loaded::load(&home.paths, Some(&job.spec.project), &job.whole_env);
+    let settings = match loaded {
+        Ok(loaded) => loaded.settings,
+        Err(_) if doom.is_some() => Settings::default(),
+        Err(error) => {
+            let reason = format!("{error}; fix it, then `{}`", job.resume_command());
+            return Ok(Release::Park { hold: Hold::Settings, reason, until: None });
+        }
+    };
+    let workspace = Workspace::new(job, work, &settings);
+    let task =
+        AgentTask { job, work, settings: &settings, workspace: &workspace, findings: RefCell::default() };
+    let release = match doom {
+        Some(doom) => Release::End(doom),
+        None => {
+            job.unless_interrupted(task.work_on_it()).await.unwrap_or_else(|error| job.after_error(&error))
+        }
+    };
+    let (release, mut flags) = match release {
+        Release::End(conclusion) => job.renewing(task.conclude(conclusion)).await?,
+        other => (other, Vec::new()),
+    };
+    let Findings { message, verified } = task.findings.take();
+    flags.extend(workspace.close().await);
+    job.seat.store.note_result(job.lease, message.as_deref(), verified, &flags)?;
+    Ok(release)
+}
+
+impl AgentTask<'_> {
+    async fn work_on_it(&self) -> Result<Release> {
+        let (job, workspace) = (self.job, self.workspace);
+        let catalog = Catalog::new(self.settings, &job.whole_env, &job.seat.home.paths);
+        let models = match self.usable_models(&catalog)? {
+            Ok(models) => models,
+            Err(release) => return Ok(release),
+        };
+        let gate = Gate::new(job, workspace, &self.settings.limits);
+        self.improve_title(&catalog, &gate).await?;
+        workspace.open().await?;
+        if let Some(output) = workspace.set_up().await? {
+            return Ok(job.fail(&format!(
+                "setup failed ({}); `midwatch logs {}` has its output",
+                output.exit,
+                job.id()
+            )));
+        }
+
+        let brief = self.brief()?;
+        let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
+        let mut red_checks = 0;
+        for entry in job.seat.store.journal(job.id(), 0) {
+            let event = entry?.event;
+            match event {
+                Event::User { from: Speaker::Verify, .. } => red_checks += 1,
+                Event::User { from: Speaker::Person, .. } => red_checks = 0,
+                _ => {}
+            }
+            agent.replay(event);
+        }
+        if job.seat.store.has_mail(job.id())? {
+            red_checks = 0;
+        }
+        loop {
+            let message = match agent.run().await? {
+                agent::Outcome::Finished { message } => job.masked(&message),
+                agent::Outcome::Unavailable(unavailable) => match self.wait_for(&unavailable).await? {
+                    Some(release) => return Ok(release),
+                    None => continue,
+                },
+                agent::Outcome::GaveUp { reason } => {
+                    let reason = job.masked(&format!("the model could not do it: {reason}"));
+                    return Ok(Release::End(Conclusion::new(Outcome::Blocked, reason)));
+                }
+                agent::Outcome::Failed { reason } => return Ok(job.fail(&reason)),
+                agent::Outcome::Asked(question) => return Ok(self.park_on(&question)),
+                agent::Outcome::Outage { reason } => return Ok(job.retry(&reason, AFTER_AN_OUTAGE)),
+                agent::Outcome::Limit => return Ok(gate.after_limit()),
+                agent::Outcome::Yielded => return Ok(Release::Requeue),
+            };
+            *self.findings.borrow_mut() = Findings { message: Some(message), verified: None };
+            let Some(check) = &self.work.verify else {
+                return Ok(Release::End(Conclusion { outcome: Outcome::Unverified, reason: None }));
+            };
+            let output = workspace.verify(check, &self.commit_message("")?).await?;
+            self.findings.borrow_mut().verified = Some(output.exit.success());
+            if output.exit.success() {
+                return Ok(Release::End(Conclusion { outcome: Outcome::Verified, reason: None }));
+            }
+            if red_checks >= self.settings.limits.verify_rounds {
+                let (check, exit) = (one_line(check, 80), output.exit);
+                return Ok(
+                    job.fail(&format!("`{check}` still fails ({exit}) after {red_checks} rounds of fixes"))
+                );
+            }
+            red_checks += 1;
+            workspace.reopen().await?;
+            let feedback = format!(
+                "The check `{check}` failed ({}). Fix the cause, not the check.\n\n{}",
+                output.exit, output.text
+            );
+            agent.tell(Speaker::Verify, &feedback)?;
+        }
+    }
+
+    /// The task's model and fallbacks, without those that lack a key; or why it cannot start at all.
+    fn usable_models(&self, catalog: &Catalog) -> Result<Result<Vec<Model>, Release>> {
+        let (job, mut models, mut problems) = (self.job, Vec::new(), Vec::new());
+        for name in [&self.work.model].into_iter().chain(&self.work.fallback) {
+            match catalog.resolve(name) {
+                Ok(model) => models.push(model),
+                Err(problem) => problems.push((name, problem)),
+            }
+        }
+        models.iter().flat_map(Model::secrets).for_each(|secret| job.mask.borrow_mut().add(secret));
+        if let Some((_, problem)) = problems.first().filter(|_| models.is_empty()) {
+            let hold = if problem.needs_key().is_some() { Hold::Key } else { Hold::Settings };
+            let reason = job.masked(&format!("{problem}, then `{}`", job.resume_command()));
+            return Ok(Err(Release::Park { hold, reason, until: None }));
+        }
+        for (name, problem) in problems {
+            job.note(&format!("{name} is left out: {problem}"))?;
+        }
+        // Seen here, a hold costs no checkout and no setup.
+        let holds =
+            models.iter().map(|model| job.seat.store.provider_hold(model.provider_id(), Timestamp::now()));
+        let holds: Option<Vec<_>> = holds.collect::<midwatch_queue::Result<_>>()?;
+        let soonest =
+            holds.and_then(|holds| holds.into_iter().min_by_key(|hold| hold.until.unwrap_or(Timestamp::MAX)));
+        Ok(match soonest.filter(|_| !job.is_foreground()) {
+            Some(hold) => Err(self.park_for(&hold)),
+            None => Ok(models),
+        })
+    }
+
+    /// A title is a nicety: whatever goes wrong, the one from the prompt stays.
+    async fn improve_title(&self, catalog: &Catalog<'_>, gate: &Gate<'_>) -> Result<()> {
+        let Some(name) = self.settings.title_model.as_ref().filter(|_| self.work.untitled) else {
+            return Ok(());
+        };
+        let (store, lease) = (self.job.seat.store, self.job.lease);
+        // Marks the title as settled first, so that a crash does not buy it twice.
+        store.note_title(lease, &self.job.task.title)?;
+        let prompt = self.job.masked(&one_line(&self.work.prompt, 4000));
+        if let Ok(mut model) = catalog.resolve(name)
+            && let Ok(title) =
+                agent::ask_once(gate, &mut model, Purpose::Title, TITLE_PROMPT, &prompt, 200).await
+            && !title.trim().is_empty()
+        {
+            store.note_title(lease, &one_line(title.trim().trim_matches(['"', '.']), TITLE_WIDTH))?;
+        }
+        Ok(())
+    }
+
+    fn brief(&self) -> Result<Brief> {
+        let (job, work, store) = (self.job, self.work, self.job.seat.store);
+        let given = work
+            .attachments
+            .iter()
+            .map(|given| Attachment { source: given.source.clone(), text: given.text.clone() });
+        let mut attachments: Vec<_> = given.collect();
+        for id in store.dependencies(job.id())? {
+            let Ok(task) = store.task_even_if_removed(id) else { continue };
+            let output = || match store.last_entry(id, "output").ok()??.event {
+                Event::Output { text } => Some(text),
+                _ => None,
+            };
+            let text = format!("{}\n\n{}", task.title, task.result.or_else(output).unwrap_or_default());
+            attachments.push(Attachment {
+                source: format!("the result of task {id}, which came before this one"),
+                text,
+            });
+        }
+        // Rules added since submission bind too; rules dropped since still do.
+        let (then, now) = (&work.permissions, &self.settings.permissions);
+        let both = |then: &[String], now: &[String]| {
+            then.iter().chain(now.iter().filter(|rule| !then.contains(rule))).cloned().collect()
+        };
+        let permissions = Permissions {
+            allow: then.allow.clone(),
+            ask: both(&then.ask, &now.ask),
+            deny: both(&then.deny, &now.deny),
+        };
+        Ok(Brief {
+            prompt: work.prompt.clone(),
+            attachments,
+            verify: work.verify.clone(),
+            read_only: work.read_only,
+            network: if work.unconfined { midwatch_protocol::Network::On } else { work.network.clone() },
+            today: ZonedDateTime::now().date().to_string(),
+            effort: work.effort,
+            cache_key: format!("midwatch-{}-{:x}", job.id(), job.task.created_at.as_millisecond()),
+            rules: Rules::parse(&permissions).map_err(Error::input)?,
+            mask: job.mask.borrow().clone(),
+            extra_tools: Vec::new(),
+        })
+    }
+
+    /// A queued task parks and frees its slot. A `run` sleeps, if its time allows, and then gives `None`.
+    async fn wait_for(&self, unavailable: &Unavailable) -> Result<Option<Release>> {
+        let (job, why) = (self.job, &unavailable.why);
+        let Some(until) = unavailable.until.filter(|_| job.is_foreground()) else {
+            return Ok(Some(self.park_for(unavailable)));
+        };
+        let wait = || Timestamp::now().duration_until(until).try_into().unwrap_or(Duration::ZERO);
+        if wait() > job.time_left() || job.task.deadline.is_some_and(|deadline| deadline < until) {
+            let reason = format!(
+                "{why}; that lasts until {until:.0}, past this run's time. `{}` continues it",
+                job.resume_command()
+            );
+            return Ok(Some(Release::End(Conclusion::new(Outcome::LimitReached, job.masked(&reason)))));
+        }
+        job.note(&format!("{why}; waiting until {until:.0}"))?;
+        while !wait().is_zero() {
+            tokio::time::sleep(wait().min(Duration::from_secs(30))).await;
+        }
+        Ok(None)
+    }
+
+    fn park_for(&self, unavailable: &Unavailable) -> Release {
+        let until = unavailable.until.filter(|_| self.settings.limits.auto_resume);
+        let next =
+            if until.is_some() { String::new() } else { format!("; then `{}`", self.job.resume_command()) };
+        Release::Park {
+            hold: Hold::Provider,
+            reason: self.job.masked(&format!("{}{next}", unavailable.why)),
+            until,
+        }
+    }
+
+    fn park_on(&self, question: &Question) -> Release {
+        let (id, text) = (self.job.id(), one_line(&question.text, 300));
+        let reason = match question.kind {
+            QuestionKind::Approval => {
+                format!("it needs approval: {text} (`midwatch approve {id}` or `midwatch deny {id}`)")
+            }
+            QuestionKind::Open => format!("it asks: {text} (`midwatch reply {id} TEXT`)"),
+        };
+        Release::Park { hold: Hold::Question, reason: self.job.masked(&reason), until: None }
+    }
+
+    /// Saves the work, however the task ended. Returns the final word and the flags.
+    async fn conclude(&self, mut conclusion: Conclusion) -> Result<(Release, Vec<String>)> {
+        let (job, completed) = (self.job, conclusion.outcome.state() == State::Completed);
+        let saved = match self
+            .workspace
+            .save(&self.commit_message(if completed { "" } else { "Unfinished: " })?)
+            .await
+        {
+            Ok(saved) => saved,
+            Err(error) => {
+                let folder = job.seat.home.paths.task(job.id(), job.task.created_at);
+                let flag = format!("its work is not on a branch ({error}); it stays in {}", folder.display());
+                let release = match job.after_error(&error) {
+                    Release::Requeue => Release::Requeue,
+                    release if completed => release,
+                    _ => Release::End(conclusion),
+                };
+                return Ok((release, vec![flag]));
+            }
+        };
+        let mut flags = saved.notes;
+        match saved.change {
+            Some((repository, base, tip)) => {
+                let work = self.work.clone();
+                let found = blocking(move || flags::for_change(&repository, &base, &tip, &work)).await;
+                flags.extend(
+                    found.unwrap_or_else(|error| vec![format!("its diff could not be inspected: {error}")]),
+                );
+            }
+            None if completed && self.work.checkout.is_some() && !self.work.read_only => {
+                conclusion = Conclusion::new(Outcome::NothingToDo, "nothing changed");
+            }
+            None => {}
+        }
+        Ok((Release::End(conclusion), flags))
+    }
+
+    fn commit_message(&self, prefix: &str) -> Result<String> {
+        let task = self.job.seat.store.task(self.job.id())?;
+        let findings = self.findings.borrow();
+        let summary = midwatch_protocol::printable(findings.message.as_deref().unwrap_or_default());
+        let summary = &summary[..summary.floor_char_boundary(COMMIT_BODY_BYTES)];
+        let trailers =
+            format!("Midwatch-Task: {}\nMidwatch-Model: {}", task.id, task.model.unwrap_or_default());
+        let parts = [&format!("{prefix}{}", task.title), summary.trim(), &trailers];
+        Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
+    }
+}

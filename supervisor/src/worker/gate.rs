@@ -1,0 +1,161 @@
+//! The agent's host: the journal, the budget gate, and the way to a person.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::{Timestamp, ZonedDateTime};
+use midwatch_agent::{Denied, Halt, Host};
+use midwatch_config::Limits;
+use midwatch_protocol::{
+    Answer, Charge, Conclusion, Event, Grant, Hold, Outcome, Question, Quote, Unavailable,
+};
+use midwatch_queue::{Caps, Limit, Release, Verdict};
+
+use super::job::Job;
+use super::workspace::Workspace;
+use crate::locks;
+
+const FIRST_WAIT: Duration = Duration::from_millis(10);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+pub struct Gate<'a> {
+    job: &'a Job<'a>,
+    workspace: &'a Workspace<'a>,
+    limits: &'a Limits,
+    /// Which limit last refused a call.
+    reached: Cell<Option<Limit>>,
+    said_unpriced: Cell<bool>,
+}
+
+fn halt(error: impl std::fmt::Display) -> Halt {
+    Halt(error.to_string())
+}
+
+impl<'a> Gate<'a> {
+    pub fn new(job: &'a Job<'a>, workspace: &'a Workspace<'a>, limits: &'a Limits) -> Self {
+        Self { job, workspace, limits, reached: Cell::new(None), said_unpriced: (job.task.turns > 0).into() }
+    }
+
+    /// What becomes of a task that the gate stopped.
+    pub fn after_limit(&self) -> Release {
+        let resume = self.job.resume_command();
+        let end = |reason: String| Release::End(Conclusion::new(Outcome::LimitReached, reason));
+        let tomorrow = |spent: String| {
+            if self.job.is_foreground() {
+                return end(format!(
+                    "{spent}; raise it in your settings or wait for tomorrow, then `{resume}`"
+                ));
+            }
+            let midnight = ZonedDateTime::now().tomorrow().and_then(|day| day.start_of_day());
+            let until = midnight.ok().map(|time| time.timestamp()).filter(|_| self.limits.auto_resume);
+            let reason =
+                format!("{spent}; it can go on tomorrow, or after you raise that and run `{resume}`");
+            Release::Park { hold: Hold::DailyBudget, reason, until }
+        };
+        match self.reached.get() {
+            Some(Limit::Turns(turns)) => {
+                end(format!("it used its {turns} turns; `{resume} --max-turns N` continues it"))
+            }
+            Some(Limit::Task(cap)) => end(format!(
+                "its budget of {cap} has no room for another turn; `{resume} --budget USD` continues it"
+            )),
+            Some(Limit::TaskTokens(cap)) => end(format!(
+                "its model has no known price and it reached limits.task_tokens ({cap}); raise that, then `{resume}`"
+            )),
+            Some(Limit::Batch(cap)) => {
+                let reason =
+                    format!("its batch's budget of {cap} is used up; `{resume} --budget USD` raises it");
+                Release::Park { hold: Hold::BatchBudget, reason, until: None }
+            }
+            Some(Limit::Day(cap)) => tomorrow(format!("today's limits.daily_budget of {cap} is used up")),
+            Some(Limit::DayTokens(cap)) => {
+                tomorrow(format!("today's limits.daily_tokens of {cap} are used up"))
+            }
+            None => end("it reached a limit".into()),
+        }
+    }
+
+    fn ask_store(&self, quote: &Quote) -> midwatch_queue::Result<Verdict> {
+        let (now, limits) = (ZonedDateTime::now(), self.limits);
+        if quote.rates.is_none() && !self.said_unpriced.replace(true) {
+            let (model, tokens) = (&quote.model, limits.task_tokens);
+            self.job.note(&format!(
+                "{model} has no known price, so this task is capped at {tokens} tokens, not in dollars"
+            ))?;
+        }
+        let caps = Caps {
+            day: now.date().to_string(),
+            daily_budget: limits.daily_budget,
+            daily_tokens: limits.daily_tokens,
+            task_tokens: limits.task_tokens,
+        };
+        self.job.seat.store.reserve(self.job.lease, quote, &caps, now.timestamp())
+    }
+}
+
+#[async_trait(?Send)]
+impl Host for Gate<'_> {
+    fn record(&self, event: &Event) -> Result<(), Halt> {
+        self.job.record(event).map_err(halt)
+    }
+
+    async fn reserve(&self, quote: &Quote) -> Result<Grant, Denied> {
+        let (seat, mut wait) = (self.job.seat, FIRST_WAIT);
+        loop {
+            match self.ask_store(quote).map_err(|error| Denied::Halt(halt(error)))? {
+                Verdict::Granted(grant) => return Ok(grant),
+                Verdict::Held(hold) => return Err(Denied::Provider(hold)),
+                Verdict::NotLocal => return Err(Denied::NotLocal),
+                Verdict::Stop(limit) => {
+                    self.reached.set(Some(limit));
+                    return Err(Denied::Limit);
+                }
+                Verdict::Wait => {
+                    // What is in the way may be the reservation of a `run` that was killed.
+                    locks::bury_the_dead(&seat.home.paths, seat.store)
+                        .map_err(|error| Denied::Halt(halt(error)))?;
+                    tokio::time::sleep(wait).await;
+                    wait = LONGEST_WAIT.min(wait * 2);
+                }
+            }
+        }
+    }
+
+    fn settle(&self, grant: Grant, charge: Charge, event: Option<&Event>) -> Result<(), Halt> {
+        let (store, lease) = (self.job.seat.store, self.job.lease);
+        let settled = store.write(|| {
+            store.settle(lease, &grant, charge)?;
+            event.map_or(Ok(()), |event| store.append(lease, event, Timestamp::now()))
+        });
+        self.job.seat.observer.changed(store);
+        settled.map_err(halt)
+    }
+
+    fn hold_provider(&self, unavailable: &Unavailable) -> Result<(), Halt> {
+        self.job.seat.store.hold_provider(unavailable).map_err(halt)
+    }
+
+    fn take_messages(&self) -> Result<Vec<Event>, Halt> {
+        self.job
+            .seat
+            .store
+            .take_mail(self.job.lease, &|text| self.job.masked(text), Timestamp::now())
+            .map_err(halt)
+    }
+
+    async fn ask(&self, question: &Question) -> Result<Option<Answer>, Halt> {
+        self.job.asking.set(true);
+        let answer = self.job.seat.observer.ask(question).await;
+        self.job.asking.set(false);
+        Ok(answer)
+    }
+
+    async fn before_risky_call(&self) {
+        self.workspace.checkpoint().await;
+    }
+
+    fn delta(&self, text: &str) {
+        self.job.seat.observer.delta(text);
+    }
+}

@@ -1,0 +1,309 @@
+//! Where an agent task works: its checkout and sandbox, setup and verify, and bringing the work home.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::path::PathBuf;
+
+use midwatch_config::{Settings, digest};
+use midwatch_isolation::{
+    self as isolation, Bundle, Checkout, CheckoutPlan, Command, Output, Policy, Repository, Sandbox,
+    branch_name, protected_paths,
+};
+use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Network, Step, Task, TaskId};
+use midwatch_queue::SavedWork;
+
+use super::job::Job;
+use crate::{Error, Result, locks};
+
+const SETUP_DONE: &str = "setup-done";
+/// Present while the checkout may hold what verify wrote, which is not the task's work.
+const VERIFYING: &str = "verifying";
+const CHECK_OUTPUT_BYTES: usize = 16_000;
+
+struct PrivateClone {
+    repository: Repository,
+    checkout: Checkout,
+    branch: String,
+}
+
+/// It outlives the work that opens it, so that an interrupted task can still be saved.
+pub struct Workspace<'a> {
+    job: &'a Job<'a>,
+    work: &'a AgentWork,
+    settings: &'a Settings,
+    folder: PathBuf,
+    private: OnceCell<PrivateClone>,
+    sandbox: OnceCell<Sandbox>,
+    /// The commit that verify is run on, until the model changes something again.
+    checked: RefCell<Option<Option<Bundle>>>,
+    turn_in_folder: OnceCell<File>,
+}
+
+/// What `save` brought home.
+#[derive(Default)]
+pub struct Saved {
+    /// The repository, and the commits between which the work lies.
+    pub change: Option<(Repository, String, String)>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(job: &'a Job<'a>, work: &'a AgentWork, settings: &'a Settings) -> Self {
+        Self {
+            job,
+            work,
+            settings,
+            folder: job.seat.home.paths.task(job.id(), job.task.created_at),
+            private: OnceCell::new(),
+            sandbox: OnceCell::new(),
+            checked: RefCell::default(),
+            turn_in_folder: OnceCell::new(),
+        }
+    }
+
+    /// Makes or reopens the private checkout. In place, waits until no other queued task works there.
+    pub async fn open(&self) -> Result<()> {
+        match &self.work.checkout {
+            Some(_) if self.private.get().is_some() => {}
+            Some(wanted) => drop(self.private.set(self.clone_repository(wanted).await?)),
+            None if self.work.read_only || self.job.is_foreground() => {}
+            None => {
+                let name = format!("folder-{}", digest(self.job.spec.project.as_os_str().as_encoded_bytes()));
+                let path = self.job.seat.home.paths.locks().join(name);
+                drop(self.turn_in_folder.set(blocking(move || locks::hold(&path)).await?));
+            }
+        }
+        Ok(())
+    }
+
+    async fn clone_repository(&self, wanted: &CheckoutSpec) -> Result<PrivateClone> {
+        let (job, store) = (self.job, self.job.seat.store);
+        let task = store.task(job.id())?;
+        let branch = task.branch.clone().unwrap_or_else(|| branch_name(task.id, &task.title));
+        // A checkout that was cleaned up is made again from the branch that it left.
+        let (base, merge) = match task.commit {
+            Some(commit) => (commit, Vec::new()),
+            None => (wanted.base.clone(), self.work_of_dependencies()?),
+        };
+        let plan = CheckoutPlan {
+            dir: self.folder.join("checkout"),
+            base,
+            merge,
+            branch: branch.clone(),
+            copy: wanted.copy.clone(),
+        };
+        let (dir, env) = (job.spec.dir.clone(), job.plain_env.0.clone());
+        midwatch_config::create_private_dir(&self.folder)?;
+        let (repository, checkout) = blocking(move || {
+            let repository = Repository::discover(&dir, &env)?;
+            let checkout = Checkout::open_or_create(&repository, &plan)?;
+            Ok((repository, checkout))
+        })
+        .await?;
+        store.note_checkout(job.lease, checkout.start_commit())?;
+        Ok(PrivateClone { repository, checkout, branch })
+    }
+
+    /// The commits of this repository's tasks that this one comes after. One that changed nothing
+    /// passes on those of its own dependencies.
+    fn work_of_dependencies(&self) -> Result<Vec<String>> {
+        let store = self.job.seat.store;
+        let (mut ids, mut seen, mut commits): (Vec<TaskId>, _, _) =
+            (store.dependencies(self.job.id())?, 0, Vec::new());
+        while let Some(&id) = ids.get(seen) {
+            seen += 1;
+            match store.task_even_if_removed(id) {
+                Ok(Task { commit: Some(commit), project, .. }) if project == self.job.spec.project => {
+                    commits.push(commit)
+                }
+                Ok(_) => {
+                    let unseen: Vec<_> =
+                        store.dependencies(id)?.into_iter().filter(|id| !ids.contains(id)).collect();
+                    ids.extend(unseen);
+                }
+                Err(midwatch_queue::Error::NoSuchTask(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(commits)
+    }
+
+    fn policy(&self) -> Policy {
+        let (job, work, paths) = (self.job, self.work, &self.job.seat.home.paths);
+        let private = self.private.get();
+        let workdir = private.map_or(&*job.spec.dir, |private| private.checkout.dir());
+        let mut env = job.plain_env.0.clone();
+        let passed = self.settings.sandbox.pass_env.iter();
+        env.extend(passed.filter_map(|name| Some((name.clone(), job.whole_env.get(name)?.to_owned()))));
+        let borrowed = private.map(|private| private.repository.readable_paths()).unwrap_or_default();
+        Policy {
+            confined: !work.unconfined,
+            workdir: workdir.into(),
+            read_only: work.read_only,
+            scratch: self.folder.join("scratch"),
+            caches: paths.project_caches(&job.spec.project),
+            read: [work.read.clone(), borrowed].concat(),
+            write: work.write.clone(),
+            hidden: vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()],
+            protected: if private.is_some() { Vec::new() } else { protected_paths(workdir) },
+            network: match &work.network {
+                Network::Off => isolation::Network::Off,
+                Network::On => isolation::Network::On,
+                Network::Hosts(hosts) => isolation::Network::Hosts(hosts.clone()),
+            },
+            env,
+        }
+    }
+
+    /// Runs the setup command once for a checkout, with the network. Returns its output if it failed.
+    pub async fn set_up(&self) -> Result<Option<Output>> {
+        let marker = self.folder.join(SETUP_DONE);
+        let Some(line) = self.work.setup.as_ref().filter(|_| !marker.exists()) else { return Ok(None) };
+        // Dependencies must be installable in a private checkout even when the model may only read it.
+        let read_only = self.work.read_only && self.private.get().is_none();
+        let sandbox = Sandbox::start(Policy { network: isolation::Network::On, read_only, ..self.policy() })?;
+        let output = self.check(&sandbox, Step::Setup, line).await?;
+        if let Some(private) = self.private.get().filter(|_| output.exit.success()) {
+            private.checkout.ignore_untracked(&sandbox).await?;
+        }
+        sandbox.close().await.iter().try_for_each(|note| self.job.note(note))?;
+        if !output.exit.success() {
+            return Ok(Some(output));
+        }
+        std::fs::write(marker, "").map_err(Error::io("note that setup is done"))?;
+        Ok(None)
+    }
+
+    /// The sandbox, entered once for the whole task.
+    pub async fn sandbox(&self) -> Result<&Sandbox> {
+        if let Some(sandbox) = self.sandbox.get() {
+            return Ok(sandbox);
+        }
+        let started = Sandbox::start(self.policy())?;
+        let sandbox = self.sandbox.get_or_init(|| started);
+        sandbox.ready().await?;
+        self.undo_verify(sandbox).await?;
+        Ok(sandbox)
+    }
+
+    async fn check(&self, sandbox: &Sandbox, step: Step, line: &str) -> Result<Output> {
+        let mut output = sandbox.run(&Command::shell(line).keep_bytes(CHECK_OUTPUT_BYTES)).await?;
+        sandbox.end_processes().await?;
+        output.text.extend(output.denial.take().map(|denial| format!("\n[{denial}]")));
+        output.text = self.job.masked(&output.text);
+        let passed = output.exit.success();
+        self.job.record(&Event::Check { step, command: line.into(), passed, output: output.text.clone() })?;
+        if !passed {
+            self.job.seat.store.note_errors(self.job.lease, &output.text)?;
+        }
+        Ok(output)
+    }
+
+    /// Commits the work and runs the check on exactly that, with nothing of the model's left running.
+    pub async fn verify(&self, line: &str, message: &str) -> Result<Output> {
+        let sandbox = self.sandbox().await?;
+        sandbox.end_processes().await?;
+        if let Some(private) = self.private.get() {
+            let bundle = private.checkout.save(sandbox, message).await?;
+            self.checked.replace(Some(bundle));
+            std::fs::write(self.folder.join(VERIFYING), "").map_err(Error::io("note that verify runs"))?;
+        }
+        self.check(sandbox, Step::Verify, line).await
+    }
+
+    /// Hands the checkout back to the model after a red check.
+    pub async fn reopen(&self) -> Result<()> {
+        self.undo_verify(self.sandbox().await?).await?;
+        self.checked.take();
+        Ok(())
+    }
+
+    async fn undo_verify(&self, sandbox: &Sandbox) -> Result<()> {
+        let marker = self.folder.join(VERIFYING);
+        if let Some(private) = self.private.get().filter(|_| marker.exists()) {
+            private.checkout.discard_changes(sandbox).await?;
+            std::fs::remove_file(marker).map_err(Error::io("note that verify has ended"))?;
+        }
+        Ok(())
+    }
+
+    pub async fn checkpoint(&self) {
+        if let (Some(private), Some(sandbox)) = (self.private.get(), self.sandbox.get())
+            && let Err(error) = private.checkout.checkpoint(sandbox).await
+        {
+            drop(self.job.note(&format!("no checkpoint could be made before this command: {error}")));
+        }
+    }
+
+    /// Puts the work on the task's branch in the user's repository.
+    pub async fn save(&self, message: &str) -> Result<Saved> {
+        let (job, store) = (self.job, self.job.seat.store);
+        let task = store.task(job.id())?;
+        if self.work.checkout.is_none() {
+            return Ok(Saved::default());
+        }
+        if task.turns == 0 {
+            store.note_saved(job.lease, &SavedWork { branch: None, left_behind: false })?;
+            return Ok(Saved::default());
+        }
+        self.open().await?;
+        let (Some(private), sandbox) = (self.private.get(), self.sandbox().await?) else {
+            return Ok(Saved::default());
+        };
+        sandbox.end_processes().await?;
+        let bundle = match self.checked.take() {
+            Some(checked) => checked,
+            None => {
+                self.undo_verify(sandbox).await?;
+                private.checkout.save(sandbox, message).await?
+            }
+        };
+        let left_behind = private.checkout.left_behind(sandbox).await.unwrap_or_default();
+        let mut notes = bundle.as_ref().map_or_else(|| left_behind.clone(), |bundle| bundle.notes().to_vec());
+        let branch = match bundle {
+            Some(bundle) => Some(import(private, bundle, private.branch.clone(), task.commit).await?),
+            None => {
+                if let Some(checkpoints) = private.checkout.checkpoints(sandbox).await? {
+                    let (name, _) =
+                        import(private, checkpoints, format!("{}-checkpoints", private.branch), None).await?;
+                    notes.push(format!("it discarded its own changes; they are on {name}"));
+                }
+                task.branch.zip(task.commit.filter(|commit| commit == private.checkout.start_commit()))
+            }
+        };
+        store.note_saved(
+            job.lease,
+            &SavedWork { branch: branch.clone(), left_behind: !left_behind.is_empty() },
+        )?;
+        let base = store.task(job.id())?.base;
+        Ok(Saved {
+            change: base.zip(branch).map(|(base, (_, tip))| (private.repository.clone(), base, tip)),
+            notes,
+        })
+    }
+
+    /// Ends every process of the task. Returns notes for the user.
+    pub async fn close(self) -> Vec<String> {
+        match self.sandbox.into_inner() {
+            Some(sandbox) => sandbox.close().await,
+            None => Vec::new(),
+        }
+    }
+}
+
+/// Returns the branch that was used, and its commit.
+async fn import(
+    private: &PrivateClone,
+    bundle: Bundle,
+    branch: String,
+    previous: Option<String>,
+) -> Result<(String, String)> {
+    let repository = private.repository.clone();
+    blocking(move || Ok((repository.import(&bundle, &branch, previous.as_deref())?, bundle.tip().to_owned())))
+        .await
+}
+
+/// Runs slow work on another thread, so that the lease is renewed meanwhile.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))?
+}
