@@ -10,8 +10,8 @@ const REFUSED: &[&str] =
 const ABSENT: &[&str] = &["no such file", "not found", "directory nonexistent", "can't cd"];
 const NO_NETWORK: &[&str] = &[
     "network is unreachable",
-    "could not resolve",
-    "couldn't resolve",
+    "could not resolve host",
+    "couldn't resolve host",
     "name resolution",
     "name or service not known",
     "failed to lookup address",
@@ -22,11 +22,12 @@ const NO_NETWORK: &[&str] = &[
     "offline mode",
     "--offline was specified",
     "nodename nor servname",
-    "socket: permission denied",
-    "socket: operation not permitted",
 ];
 const PROXY_REFUSED: &[&str] =
     &["tunnel failed, response 403", "tunnel connection failed: 403", "403 blocked by the sandbox"];
+/// Without namespaces, making a socket is what fails.
+const NOT_PERMITTED: &[&str] = &["operation not permitted", "eperm"];
+const SOCKET_CALLS: &[&str] = &["socket", "listen", "bind", "connect"];
 const SHORT_OUTPUT: usize = 1000;
 const LINES_CHECKED: usize = 40;
 
@@ -47,6 +48,11 @@ pub(crate) fn explain(text: &str, exit: Exit, files: &Files, network: &Network) 
                 hosts.join(", ")
             ));
         }
+        Network::Off | Network::Hosts(_)
+            if mentions(&lower, NOT_PERMITTED) && mentions(&lower, SOCKET_CALLS) =>
+        {
+            return Some("The sandbox refused a socket. Where it has no namespaces, even loopback needs `--network on`.".to_owned());
+        }
         _ => {}
     }
     let suspects = text
@@ -65,11 +71,15 @@ pub(crate) fn explain(text: &str, exit: Exit, files: &Files, network: &Network) 
     }
 }
 
-/// The words that may be paths, last first, since a message starts with the program's own name.
+/// The words that may be paths: last first, and not the program's own name that a message starts with.
+/// A bare name counts only just before the reason, as in `cannot touch 'new': Permission denied`.
 fn words(line: &str) -> impl Iterator<Item = &Path> {
-    let words = line.rsplit(|letter: char| letter.is_whitespace() || "'\"`‘’:,()[]".contains(letter));
+    let is_gap = |letter: char| letter.is_whitespace() || "'\"`‘’:,()[]".contains(letter);
     let program = line.split(':').next().filter(|program| !program.contains(' '));
-    words.filter(move |word| word.contains(['/', '.']) && Some(*word) != program).map(Path::new).take(8)
+    let paths = line.rsplit(is_gap).filter(move |word| word.contains(['/', '.']) && Some(*word) != program);
+    let bare =
+        line.rsplit_once(": ").and_then(|(subject, _)| subject.rsplit(is_gap).find(|word| !word.is_empty()));
+    paths.take(8).chain(bare.filter(|word| Some(*word) != program)).map(Path::new)
 }
 
 fn is_write(line: &str) -> bool {

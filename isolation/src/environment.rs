@@ -35,6 +35,9 @@ const UNATTENDED: &[(&str, &str)] = &[
     ("NO_COLOR", "1"),
 ];
 
+/// Without these, tools spend a minute retrying a network that is not there.
+const OFFLINE: &[(&str, &str)] =
+    &[("CARGO_NET_OFFLINE", "true"), ("npm_config_fetch_retries", "0"), ("PIP_RETRIES", "0")];
 /// They lead to things that the sandbox hides, and tools do better without them.
 const UNREACHABLE: &[&str] = &[
     "SSH_AUTH_SOCK",
@@ -138,6 +141,10 @@ pub(crate) fn confine(env: &mut Env, policy: &Policy, scratch: &Scratch) -> Vec<
     );
     env.extend(folders.iter().map(|(name, folder)| (name.to_string(), folder.display().to_string())));
 
+    if policy.network == Network::Off {
+        env.extend(OFFLINE.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    }
+
     let mut seeds = git_seeds(policy, &scratch.home());
     seeds.extend(cargo_seeds(env, policy, scratch));
     seeds.extend(TOOL_SETTINGS.iter().filter_map(|name| {
@@ -172,13 +179,11 @@ fn cargo_seeds(env: &mut Env, policy: &Policy, scratch: &Scratch) -> Vec<Seed> {
     let mut seeds = Vec::new();
     let mut ours = policy.caches.join("cargo");
     let Some(theirs) = cargo_home(policy) else { return seeds };
-    if policy.network == Network::Off {
-        env.insert("CARGO_NET_OFFLINE".to_owned(), "true".to_owned());
-        if theirs.join("registry").is_dir() && !ours.join("registry").exists() && !ours.join("git").exists() {
-            ours = scratch.home().join(".cargo");
-            env.insert("CARGO_HOME".to_owned(), ours.display().to_string());
-            seeds.push(Seed::Link(Link { path: ours.join("registry"), target: theirs.join("registry") }));
-        }
+    let has_fetched = ours.join("registry").exists() || ours.join("git").exists();
+    if policy.network == Network::Off && !has_fetched && theirs.join("registry").is_dir() {
+        ours = scratch.home().join(".cargo");
+        env.insert("CARGO_HOME".to_owned(), ours.display().to_string());
+        seeds.push(Seed::Link(Link { path: ours.join("registry"), target: theirs.join("registry") }));
     }
     if let Some(config) = read_text(&theirs.join("config.toml")) {
         let mut wanted = false;

@@ -50,9 +50,22 @@ pub(crate) fn trace(
                 }
             }
         }
+        #[cfg(target_os = "macos")]
+        let done = as_spelt_on_disk(done);
         return Ok(done);
     }
     Err(io::Error::other("too many levels of symbolic links"))
+}
+
+/// File systems here ignore letter case, and the rules do not.
+#[cfg(target_os = "macos")]
+fn as_spelt_on_disk(path: PathBuf) -> PathBuf {
+    let respell = |existing: &Path| {
+        let mut spelt = fs::canonicalize(existing).ok()?;
+        spelt.extend(path.strip_prefix(existing).ok()?);
+        Some(spelt)
+    };
+    path.ancestors().find_map(respell).unwrap_or(path)
 }
 
 pub(crate) fn create_private(folder: &Path) -> io::Result<()> {

@@ -32,7 +32,8 @@ impl Inside<'_> {
     pub async fn script(&self, verb: &str, script: &str) -> Result<Vec<u8>, GitError> {
         let settings = SETTINGS.join(" -c ");
         let line = format!(
-            "git() {{ command git --git-dir=.git --work-tree=. --literal-pathspecs --no-replace-objects -c {settings} \"$@\"; }}
+            "export LC_ALL=C
+            git() {{ command git --git-dir=.git --work-tree=. --literal-pathspecs --no-replace-objects -c {settings} \"$@\"; }}
             {{ complaint=$( (set -e\n{script}\n) 2>&1 >&3 ); status=$?; }} 3>&1
             [ $status = 0 ] || printf '\\0%.2000s' \"$complaint\"; exit $status"
         );

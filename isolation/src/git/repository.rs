@@ -64,7 +64,12 @@ impl Repository {
 
     /// The full id of the commit that `rev` names.
     pub fn resolve(&self, rev: &str) -> Result<String, GitError> {
-        match self.object(&format!("{rev}^{{commit}}"))? {
+        let found = match self.object(&format!("{rev}^{{commit}}")) {
+            // Git complains, rather than just saying no, of a tree or a branch with no upstream.
+            Err(GitError::Failed { .. }) if rev != "HEAD" => None,
+            found => found?,
+        };
+        match found {
             Some(commit) => Ok(commit),
             None if rev == "HEAD" => Err(GitError::NoCommits),
             None => Err(GitError::UnknownRevision(rev.to_owned())),

@@ -68,10 +68,13 @@ impl Checkout {
         let mut notes = Vec::new();
         let mut committed = self.commit(&inside, message, &mut notes).await;
         for repair in [Repair::IndexAndConfig, Repair::Everything] {
-            if committed.is_err() && self.repair(&inside, repair, &mut notes).await.is_ok() {
+            if committed.as_ref().is_err_and(may_be_damage)
+                && self.repair(&inside, repair, &mut notes).await.is_ok()
+            {
                 committed = self.commit(&inside, message, &mut notes).await;
             }
         }
+        notes.dedup();
         let Some(tip) = committed? else { return Ok(None) };
         notes.extend(self.left_behind(sandbox).await.unwrap_or_else(|error| vec![error.to_string()]));
         self.bundle(&inside, tip, notes).await.map(Some)
@@ -187,8 +190,8 @@ impl Checkout {
                 notes.push("Git failed in the checkout, so its index and config were reset".to_owned());
             }
             Repair::Everything => {
-                // Set aside, not deleted: a full disk also gets here, and the task's commits may be sound.
-                let script = "mkdir .git-rebuilt
+                // Set aside, not deleted, since the task's commits may still be sound.
+                let script = "mkdir -p .git-rebuilt
                     if [ -e .git ] || [ -L .git ]; then mv .git .git-rebuilt/damaged; fi
                     mv .git-rebuilt .git";
                 inside.script("init", script).await?;
@@ -317,6 +320,13 @@ impl Checkout {
         }
         Ok(stored)
     }
+}
+
+/// With a full disk or no sandbox, a repair would only do harm.
+fn may_be_damage(error: &GitError) -> bool {
+    let text = error.to_string();
+    !matches!(error, GitError::Sandbox(_))
+        && !["No space left", "Out of diskspace", "quota exceeded"].iter().any(|words| text.contains(words))
 }
 
 /// Makes the index match the working tree, and returns that tree.

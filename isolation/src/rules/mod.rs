@@ -41,6 +41,8 @@ impl Rules {
         for path in &policy.protected {
             rules.protect(path);
         }
+        // `core.hooksPath = .` must not cost a task all of its work.
+        rules.protected.retain(|path| !policy.workdir.starts_with(path));
         rules.protected.sort();
         rules.protected.dedup_by(|inner, outer| inner.starts_with(outer));
         rules

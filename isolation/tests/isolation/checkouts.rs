@@ -302,7 +302,7 @@ async fn any_kind_of_clone_can_be_the_source() {
 #[tokio::test]
 async fn submodules_are_there_and_work_in_them_is_reported() {
     let world = World::with_repository();
-    world.sh("git clone -q . ../inner; git clone -q . ../library; git -C ../library submodule -q add ../inner deep; git -C ../library commit -qm Deep
+    world.sh("git clone -q . ../inner; git clone -q . ../library; git -C ../library submodule -q add $ROOT/inner deep; git -C ../library commit -qm Deep
         git submodule -q add ../library sub; git submodule -q update --init --recursive; git commit -qm Sub");
     let task = Task::new(&world);
     assert_eq!(

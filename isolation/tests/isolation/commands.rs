@@ -114,9 +114,9 @@ async fn cancelling_ends_that_commands_tree_and_no_other() {
         let (server, tree) = (Lifeline::new(&world, "server"), Lifeline::new(&world, "tree"));
         ok(&sandbox, &format!("exec 3> server; {DETACH} sleep 900 &")).await;
         server.wait_until_held();
-        let (printed, seen) = tokio::sync::oneshot::channel();
+        let (printed, seen) = tokio::sync::oneshot::channel::<()>();
         let mut printed = Some(printed);
-        let mut on_output = |_: &[u8]| drop(printed.take().map(|printed| printed.send(())));
+        let mut on_output = |_: &[u8]| drop(printed.take());
         let command =
             Command::shell(format!("exec 3> tree; ({DETACH} sleep 900 &); sleep 900 & echo up; wait"));
         tokio::select! {

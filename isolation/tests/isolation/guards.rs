@@ -5,7 +5,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use midwatch_isolation::{Enforcement, Error, KernelLimits, Network, Policy, Sandbox};
 
-use crate::support::{World, ok, run, serve};
+use crate::support::{BOTH, World, ok, run, serve};
 
 /// Whether a script succeeds, given what is enforced.
 type Expect = fn(&Enforcement) -> bool;
@@ -248,6 +248,36 @@ async fn sockets_and_raw_calls_are_confined() {
             check(Policy { network, read: vec![world.path("reference")], ..world.policy() }, &kernel, &table)
                 .await;
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn a_refused_socket_is_explained() {
+    for limits in BOTH {
+        let world = World::new();
+        let sandbox = Sandbox::start_limited(world.policy(), limits).unwrap();
+        let script = "python3 -c \"import socket; socket.create_server(('127.0.0.1', 0))\"";
+        let output = run(&sandbox, script).await;
+        assert_eq!(
+            output.denial.is_some_and(|denial| denial.contains("--network on")),
+            !output.exit.success()
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_resumed_task_gains_nothing_by_what_it_left_in_its_own_folders() {
+    for kernel in kernels() {
+        let world = furnished();
+        let name = world.path("").file_name().unwrap().display().to_string();
+        let plant =
+            "rm $HOME/.gitconfig; ln -s $ROOT/home/new $HOME/.gitconfig; ln -s $ROOT/home $HOME/.config";
+        check(world.policy(), &kernel, &[(ALLOWED, plant)]).await;
+        world.write("home/.config/git/ignore", "*.swp");
+        world.sh(&format!("cd ../state/scratch/tmp; rm -rf {name}; ln -s $ROOT/home {name}"));
+        check(world.policy(), &kernel, &[(WITHOUT_NAMESPACES, "test -e $ROOT/home/notes")]).await;
+        assert_eq!(world.sh("ls ../home"), "notes");
     }
 }
 

@@ -21,6 +21,9 @@ use crate::enforcement::Mechanisms;
 use crate::rules::Access;
 use crate::sandbox::{Confinement, Setup};
 
+/// The devices that every task may use.
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
 #[derive(Clone, Copy)]
 pub(crate) struct Attempt {
     /// The `CLONE_NEW` flags; none for a plain child.
@@ -31,9 +34,8 @@ pub(crate) struct Attempt {
 
 pub(crate) fn attempts(confinement: Option<&Confinement>) -> Vec<Attempt> {
     let mut choices = Vec::new();
-    if let Some(confinement) = confinement.filter(|confinement| confinement.limits.namespaces) {
-        let network = if confinement.network == Network::On { 0 } else { libc::CLONE_NEWNET };
-        let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
+    if confinement.is_some_and(|confinement| confinement.limits.namespaces) {
+        let flags = libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
         // In a user namespace, root would lose its say over files that other users own.
         choices.extend(geteuid().is_root().then_some(flags));
         choices.push(flags | libc::CLONE_NEWUSER);
@@ -61,7 +63,7 @@ impl Attempt {
             .map(|pid| Pid::from_raw(pid as i32))
     }
 
-    pub fn isolate(self, setup: &mut Setup, _: &Confinement) -> io::Result<()> {
+    pub fn isolate(self, setup: &mut Setup, confinement: &Confinement) -> io::Result<()> {
         // So that no command can join the keeper's process group.
         rustix::process::setsid()?;
         if self.namespaces & libc::CLONE_NEWUSER != 0 {
@@ -69,10 +71,10 @@ impl Attempt {
             fs::write("/proc/self/uid_map", format!("{0} {0} 1", self.user.as_raw()))?;
             fs::write("/proc/self/gid_map", format!("{0} {0} 1", self.group.as_raw()))?;
         }
-        if self.namespaces & libc::CLONE_NEWNET != 0 {
-            raise_loopback()?;
-        }
         if let Some(scratch) = setup.scratch.as_ref().filter(|_| self.namespaces != 0) {
+            if confinement.network != Network::On {
+                enter_private_network()?;
+            }
             mounts::enter_private_root(&setup.rules, scratch)?;
             if setup.rules.access(Path::new("/tmp")) == Access::Hidden {
                 // The same folder by a short name, which leaves room in a socket's address.
@@ -142,7 +144,10 @@ fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
-fn raise_loopback() -> io::Result<()> {
+/// A network with nothing but its own loopback.
+fn enter_private_network() -> io::Result<()> {
+    // SAFETY: this flag leaves descriptors and memory as they are.
+    checked(unsafe { libc::unshare(libc::CLONE_NEWNET) }.into())?;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: an `ifreq` is plain data, and this request reads only its name and flags.
     let result = unsafe {
@@ -153,6 +158,3 @@ fn raise_loopback() -> io::Result<()> {
     };
     checked(result.into()).map(drop)
 }
-
-/// The devices that every task may use.
-const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];

@@ -136,6 +136,12 @@ fn plan(rules: &Rules, scratch: &Scratch, links: &[Link]) -> io::Result<BTreeMap
         for way in ways {
             plan.entry(way).or_insert(Mount::Empty);
         }
+        // Nor may what an earlier attempt left in their place make a mount fail.
+        for path in
+            plan.keys().chain(links.iter().map(|link| &link.path)).filter(|path| path.parent() == Some(tmp))
+        {
+            paths::remove_tree(&scratch.tmp().join(path.file_name().unwrap_or_default()))?;
+        }
         plan.insert(tmp.to_owned(), bind(&scratch.tmp(), 0)?);
     }
     for device in DEVICES.iter().map(Path::new).filter(|device| device.exists()) {
