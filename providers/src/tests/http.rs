@@ -136,8 +136,8 @@ async fn hidden_reasoning_gets_more_time() {
         |kind| json!({ "type": "content_block_start", "content_block": { "type": kind, "text": "So" } });
     let answer = Answer { then: Then::Silence, ..Answer::new(200, sse(&[block("text"), block("thinking")])) };
     let fault =
-        fault_from(answer, "dialect = 'anthropic'\nfirst_byte_timeout = '400ms'\nidle_timeout = '1s'").await;
-    assert!(fault.message.contains("wrote nothing for 2s"), "{fault}");
+        fault_from(answer, "dialect = 'anthropic'\nfirst_byte_timeout = '800ms'\nidle_timeout = '1s'").await;
+    assert!(fault.message.contains("wrote nothing for 4s"), "{fault}");
 }
 
 #[tokio::test]

@@ -100,9 +100,10 @@ impl Remote {
             http.headers_mut().insert("x-opencode-session", session);
         }
         let (deadlines, start) = (self.deadlines(request.stalls), Instant::now());
-        let wait = deadlines.first_byte.min(deadlines.whole);
+        let (wait, setting) =
+            (deadlines.first_byte, "first_byte_timeout").min((deadlines.whole, "request_timeout"));
         let response = timeout(wait, send(&endpoint.route, http)).await;
-        let response = response.map_err(|_| stalled("gave no answer in", wait, "first_byte_timeout"))??;
+        let response = response.map_err(|_| stalled("gave no answer in", wait, setting))??;
         let mut decoder = target.decoder();
         read_stream(response, &mut decoder, start, &deadlines, on_delta).await?;
         let (mut turn, billable) = decoder.finish(on_delta)?;

@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::chat::{write_calls, write_images};
 use super::decoder::{Draft, Parser};
-use super::history::{History, Reply, Step};
+use super::history::{History, Reply};
 use super::json::{Array, Object, count, filled, text};
-use super::{Target, write_function_tools};
+use super::{Target, write_function_tools, write_messages};
 use crate::{Fault, Request};
 
 pub(super) fn write(
@@ -18,19 +18,7 @@ pub(super) fn write(
 ) {
     body.put("model", target.id).put("stream", true);
     write_function_tools(body, request.tools);
-    let mut messages = body.array("messages");
-    if let Some(system) = filled(request.system) {
-        messages.object().put("role", "system").put("content", system);
-    }
-    for step in &history.steps {
-        match step {
-            Step::User(text) => {
-                messages.object().put("role", "user").put("content", text);
-            }
-            Step::Reply(reply) => write_reply(&mut messages, reply),
-        }
-    }
-    drop(messages);
+    write_messages(body, request, history, write_reply);
     body.put("max_tokens", request.max_output);
     if let Some(budget) = target.effort(request).and_then(|effort| super::thinking_budget(effort, request)) {
         body.object("thinking").put("type", "enabled").put("token_budget", budget);

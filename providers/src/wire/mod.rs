@@ -28,8 +28,8 @@ pub(crate) use quirks::{Quirk, Quirks};
 
 use self::decoder::Parser;
 use self::framing::Framing;
-use self::history::History;
-use self::json::Object;
+use self::history::{History, Reply, Step};
+use self::json::{Array, Object};
 use crate::Request;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -144,6 +144,27 @@ fn write_function_tools(body: &mut Object<'_>, tools: &[ToolSpec]) {
         let mut list = body.array("tools");
         for tool in tools {
             list.object().put("type", "function").object("function").tool(tool, "parameters");
+        }
+    }
+}
+
+/// Writes `messages` for the dialects in which the system's and the user's are a role and a string.
+fn write_messages(
+    body: &mut Object<'_>,
+    request: &Request<'_>,
+    history: &History<'_>,
+    write_reply: fn(&mut Array<'_>, &Reply<'_>),
+) {
+    let mut messages = body.array("messages");
+    if let Some(system) = json::filled(request.system) {
+        messages.object().put("role", "system").put("content", system);
+    }
+    for step in &history.steps {
+        match step {
+            Step::User(text) => {
+                messages.object().put("role", "user").put("content", text);
+            }
+            Step::Reply(reply) => write_reply(&mut messages, reply),
         }
     }
 }

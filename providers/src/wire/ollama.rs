@@ -4,9 +4,9 @@ use midwatch_protocol::{Effort, Usage};
 use serde_json::{Value, json};
 
 use super::decoder::{Draft, Parser};
-use super::history::{History, Reply, Step};
+use super::history::{History, Reply};
 use super::json::{Array, Object, count, filled, items, text};
-use super::{Target, write_function_tools};
+use super::{Target, write_function_tools, write_messages};
 use crate::{Fault, Request};
 
 pub(super) fn write(
@@ -19,19 +19,7 @@ pub(super) fn write(
     // Asks for an error, rather than a prompt that is cut in silence.
     body.put("truncate", false).put("shift", false);
     write_function_tools(body, request.tools);
-    let mut messages = body.array("messages");
-    if let Some(system) = filled(request.system) {
-        messages.object().put("role", "system").put("content", system);
-    }
-    for step in &history.steps {
-        match step {
-            Step::User(text) => {
-                messages.object().put("role", "user").put("content", text);
-            }
-            Step::Reply(reply) => write_reply(&mut messages, reply),
-        }
-    }
-    drop(messages);
+    write_messages(body, request, history, write_reply);
     body.object("options").put("num_ctx", target.window).put("num_predict", request.max_output);
     match target.effort(request) {
         Some(effort) if target.id.contains("gpt-oss") => body.put("think", effort.min(Effort::High)),
