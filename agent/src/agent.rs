@@ -8,7 +8,7 @@ use midwatch_providers::Model;
 use crate::state::{Next, State};
 use crate::tools::Toolbox;
 use crate::turn::Seat;
-use crate::{Halt, Host, Rules, Tool};
+use crate::{Halt, Host, Rules, Tool, clip};
 
 /// The task, as the agent needs to know it.
 #[derive(Default)]
@@ -114,7 +114,11 @@ impl<'a> Agent<'a> {
         while let Some(open) = self.state.open.front() {
             self.record(Event::CallResult(open.abandoned()))?;
         }
-        self.record(Event::User { text: self.brief.mask.apply(text).into(), from })
+        let text = self.brief.mask.apply(text);
+        // Only the user's own words are worth more room than a tool's output.
+        let is_output = from == Speaker::Verify && !self.seats.is_empty();
+        let most = if is_output { self.meter().largest_piece() } else { usize::MAX };
+        self.record(Event::User { text: clip::ends(&text, most).into(), from })
     }
 
     pub(crate) fn record(&mut self, event: Event) -> Result<(), Halt> {

@@ -13,7 +13,6 @@ use crate::tools::WHOLE_OUTPUT;
 use crate::{Agent, Halt, Outcome, Then, Tool, ToolContext, ToolError, ToolOutput, clip, prompt};
 
 const TOGETHER: usize = 8;
-const RESULT_BYTES: usize = 30_000;
 /// What a tool may add to output of the full size: an exit code, a path, a hint.
 const FOOTER_BYTES: usize = 1000;
 
@@ -123,8 +122,7 @@ impl Agent<'_> {
             self.record(Event::CallStarted { call_id: self.state.open[index].call.id.clone() })?;
         }
 
-        let meter = self.meter();
-        let limit = RESULT_BYTES.min(meter.bytes(meter.window / 8));
+        let limit = self.meter().largest_piece();
         let outputs = join_all(runs.into_iter().map(async |Run { tool, arguments, approved }| {
             let context = ToolContext {
                 sandbox: self.sandbox,

@@ -7,11 +7,11 @@ use std::time::Duration;
 use midwatch_isolation::{Command, Files, Sandbox};
 use midwatch_protocol::{Network, printable};
 
+use crate::meter::LARGEST_PIECE;
 use crate::rules::Verdict;
 use crate::{Brief, Halt, Subject, as_data, clip};
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
-const INSTRUCTION_BYTES: usize = 32 * 1024;
 const STATUS_CHARS: usize = 2000;
 const STATUS: &str = "exec git --no-optional-locks -c color.status=false status --short --branch 2>/dev/null";
 
@@ -45,10 +45,10 @@ fn instructions(name: &str, brief: &Brief, files: &Files, room: usize) -> Option
         return None;
     }
     let mut bytes = Vec::new();
-    files.open(Path::new(name)).ok()?.take(2 * INSTRUCTION_BYTES as u64).read_to_end(&mut bytes).ok()?;
+    files.open(Path::new(name)).ok()?.take(2 * LARGEST_PIECE as u64).read_to_end(&mut bytes).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let text = brief.mask.apply(text.trim_start_matches('\u{feff}').trim());
-    let shown = clip::head(&text, INSTRUCTION_BYTES.min(room));
+    let shown = clip::head(&text, room);
     let more = if shown.len() < text.len() {
         format!("\n[Cut here. Read {name} for the rest.]")
     } else {

@@ -119,8 +119,7 @@ impl History {
     pub fn push_user(&mut self, text: String, from: Speaker) {
         let role = if matches!(from, Speaker::Task | Speaker::Person) { Role::Pinned } else { Role::Other };
         // Someone may speak to a task before it has begun.
-        let is_first = from == Speaker::Task && !self.messages().iter().any(is_turn);
-        self.insert(if is_first { 0 } else { self.roles.len() }, Message::User(text), role);
+        self.insert(if from == Speaker::Task { 0 } else { self.roles.len() }, Message::User(text), role);
     }
 
     fn insert(&mut self, at: usize, message: Message, role: Role) {

@@ -10,6 +10,7 @@ const HIDDEN_TOKENS: u64 = 1000;
 const USUAL_DENSITY: f64 = 0.3;
 /// Some servers leave cached tokens out of their count.
 const LEAST_DENSITY: f64 = 0.2;
+pub(crate) const LARGEST_PIECE: usize = 30_000;
 
 /// No tokenizer makes more than one token of a byte.
 pub(crate) fn bound(bytes: usize) -> u64 {
@@ -53,6 +54,11 @@ impl<'a> Meter<'a> {
     /// The bytes that `tokens` probably stand for.
     pub fn bytes(&self, tokens: u64) -> usize {
         (tokens as f64 / self.density) as usize
+    }
+
+    /// The most bytes for one tool result, or for the project's instructions.
+    pub fn largest_piece(&self) -> usize {
+        self.bytes(self.window / 8).min(LARGEST_PIECE)
     }
 
     /// The largest request that leaves space for a reply and for a wrong estimate.

@@ -101,6 +101,10 @@ impl State {
             Event::WindowLearned { model, tokens } => drop(self.windows.insert(model, tokens)),
             Event::Ended(ending) => {
                 self.open.iter_mut().for_each(|open| open.void = open.void.or(Some(NOT_RUN)));
+                // The cure for a failure may be to give the server a larger window.
+                if matches!(ending, Ending::Failed { .. }) {
+                    self.windows.clear();
+                }
                 self.next = Next::Ended(ending);
             }
             _ => {}

@@ -128,8 +128,7 @@ impl Agent<'_> {
         if self.state.system.is_none() {
             self.record(Event::System { text: self.system().into() })?;
         }
-        let meter = self.meter();
-        let room = meter.bytes(meter.window / 8);
+        let room = self.meter().largest_piece();
         let text = context::first_message(&self.brief, self.sandbox, self.model().small, room).await?;
         self.tell(Speaker::Task, &text)
     }

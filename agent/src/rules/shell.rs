@@ -19,7 +19,7 @@ const INERT: &str = "ansi_c_string arithmetic_expansion array binary_expression 
     elif_clause else_clause expansion extglob_pattern file_descriptor for_statement function_definition \
     heredoc_body heredoc_content heredoc_end heredoc_redirect heredoc_start herestring_redirect if_statement list \
     negated_command number parenthesized_expression pipeline postfix_expression process_substitution program \
-    raw_string regex simple_expansion special_variable_name string string_content subscript subshell \
+    raw_string redirected_statement regex simple_expansion special_variable_name string string_content subscript subshell \
     ternary_expression test_command test_operator unary_expression variable_assignment variable_assignments \
     variable_name while_statement word";
 
@@ -45,7 +45,8 @@ impl Line {
         line.script(source, 0);
         // The grammar takes a continued line for a space, but the shell joins the two halves.
         if source.contains("\\\n") {
-            line.script(&source.replace("\\\n", ""), 0);
+            let joined: Vec<_> = source.split("\\\\").map(|part| part.replace("\\\n", "")).collect();
+            line.script(&joined.join("\\\\"), 0);
         }
         line
     }
@@ -55,6 +56,8 @@ impl Line {
     }
 
     fn script(&mut self, source: &str, depth: usize) {
+        // The grammar would join a line that starts with a backslash to the one before it.
+        let source = &source.replace("\n\\", "\n \\");
         let mut parser = Parser::new();
         let readable = source.len() <= LONGEST_LINE
             && !source.contains(HOLE)
@@ -74,18 +77,12 @@ impl Line {
         if depth > DEEPEST {
             return self.unknown();
         }
-        let text = &source[node.byte_range()];
+        if is_doubtful(node, source) {
+            self.unknown();
+        }
         match node.kind() {
-            "comment" | "raw_string" => return,
-            "heredoc_body" if is_quoted_heredoc(node, source) => return,
             "command" | "declaration_command" | "unset_command" => self.command(node, source, depth),
-            "redirected_statement" => {}
             "file_redirect" => self.redirect(node, source),
-            // The grammar does not look inside these, or reads them differently from some shells.
-            "heredoc_body" if text.contains('`') => self.unknown(),
-            "command_substitution" if text.starts_with('`') && text.contains('\\') => self.unknown(),
-            "compound_statement" | "test_command" if text.starts_with("((") => self.unknown(),
-            _ if node.child_count() == 0 && hides_a_command(text) => self.unknown(),
             kind if among(INERT, kind) => {}
             _ => self.unknown(),
         }
@@ -93,7 +90,7 @@ impl Line {
     }
 
     fn redirect(&mut self, node: Node<'_>, source: &str) {
-        let Some(target) = node.child_by_field_name("destination") else { return };
+        let Some(target) = redirect_parts(node).0 else { return };
         let (operator, file) = (&source[node.start_byte()..target.start_byte()], word(target, source));
         if !operator.contains('>') {
             self.named.push(file);
@@ -216,9 +213,7 @@ fn words_after_redirects(command: Node<'_>) -> Vec<Node<'_>> {
     while let Some(redirect) = redirects.pop() {
         let mut cursor = redirect.walk();
         match redirect.kind() {
-            "file_redirect" => {
-                words.extend(redirect.children_by_field_name("destination", &mut cursor).skip(1))
-            }
+            "file_redirect" => words.extend(redirect_parts(redirect).1),
             "heredoc_redirect" => {
                 words.extend(redirect.children_by_field_name("argument", &mut cursor));
                 redirects.extend(redirect.children_by_field_name("redirect", &mut cursor));
@@ -228,6 +223,65 @@ fn words_after_redirects(command: Node<'_>) -> Vec<Node<'_>> {
     }
     words.sort_by_key(Node::start_byte);
     words
+}
+
+/// A redirection's target, and the words after it. One that closes a descriptor has no target.
+fn redirect_parts(redirect: Node<'_>) -> (Option<Node<'_>>, Vec<Node<'_>>) {
+    let closes = redirect.children(&mut redirect.walk()).any(|part| part.kind().ends_with("&-"));
+    let mut cursor = redirect.walk();
+    let mut words = redirect.children_by_field_name("destination", &mut cursor);
+    (if closes { None } else { words.next() }, words.collect())
+}
+
+/// Whether the grammar may have overlooked a command here, or read the text differently from `sh`.
+fn is_doubtful(node: Node<'_>, source: &str) -> bool {
+    let (before, text) = (&source[..node.start_byte()], &source[node.byte_range()]);
+    let after = &source[node.end_byte()..];
+    let mut outer = std::iter::successors(node.parent(), Node::parent);
+    match node.kind() {
+        "comment" => {
+            let rest = before.strip_suffix([' ', '\t', '\n', ';', '&', '|', '(']);
+            rest.map_or(!before.is_empty(), |rest| rest.ends_with('\\'))
+        }
+        "raw_string" => hides_a_command(text) && outer.any(|outer| outer.kind().ends_with("expansion")),
+        "command_name" => among("! { do elif else for if then until while case function", text),
+        "ansi_c_string" => text.contains("\\'"),
+        "heredoc_body" if is_quoted_heredoc(node, source) => false,
+        "heredoc_body" => {
+            let parts = children(node);
+            let found =
+                parts.iter().map(|part| &source[part.byte_range()]).filter(|part| part.starts_with('$'));
+            text.contains('`')
+                || text.matches("$(").count() > found.map(|part| part.matches("$(").count()).sum()
+        }
+        "heredoc_content" => false,
+        "heredoc_end" => {
+            let strips_tabs =
+                node.parent().is_some_and(|redirect| source[redirect.byte_range()].starts_with("<<-"));
+            let before = if strips_tabs { before.trim_end_matches('\t') } else { before };
+            !before.ends_with('\n') || after.starts_with(|c| c != '\n')
+        }
+        // Words that the grammar gave to a redirection, with no command to take them.
+        "redirected_statement" => {
+            let mut body = node.child_by_field_name("body");
+            while let Some(outer) = body.filter(|body| among("list negated_command pipeline", body.kind())) {
+                body = children(outer).pop();
+            }
+            let has_words = |part: Node<'_>| !redirect_parts(part).1.is_empty();
+            body.is_none_or(|body| body.kind() != "command") && children(node).into_iter().any(has_words)
+        }
+        "number" => after.starts_with(['<', '>']),
+        // To `sh`, `&>` ends one command and begins another.
+        "file_redirect" if text.starts_with('&') => {
+            let goes_on = after.trim_start_matches(' ').starts_with(|c| !";&|)\n".contains(c));
+            goes_on || !redirect_parts(node).1.is_empty()
+        }
+        "command_substitution" => text.starts_with('`') && text.contains('\\'),
+        "compound_statement" => text.starts_with("(("),
+        // To `sh` these are plain commands, which any operator ends.
+        "test_command" => text.starts_with("((") || text.contains([';', '|', '&', '\n']),
+        _ => node.child_count() == 0 && hides_a_command(text),
+    }
 }
 
 fn is_quoted_heredoc(body: Node<'_>, source: &str) -> bool {

@@ -62,7 +62,8 @@ fn a_denied_command_is_found_wherever_it_stands() {
         "echo $HOME $(pwd)", "# git push", "cat <<'E'\ngit push `x` $(y)\nE", "cat > f <<E\ngit push $x\nE",
         "for f in *.rs; do wc -l \"$f\"; done", "find . -name '*.rs' -exec wc {} +", "ls | xargs wc", "sh run.sh",
         "[ -f a ] && echo $((1 + 2))", "cargo test 2>&1 | tail", "git add *.rs", "export A=$B", "env A=$B make",
-        "case $x in a) ls;; esac", "timeout 60 cargo test", "git commit -m \"fix $x\"", "echo \"a \\`b\\`\"",
+        "cat > f <<E\n  a $(date) b\nE\nls # list", "git commit -m \"$(cat <<'E'\nFix `a`\n\nIt's done\nE\n)\"",
+        "make &>log", "make >log 2>&1 && head -n 5 <log 2>/dev/null", "case $x in a) ls;; esac", "timeout 60 cargo test", "git commit -m \"fix $x\"", "echo \"a \\`b\\`\"",
     ]);
 }
 
@@ -125,4 +126,39 @@ proptest! {
         let rules = rules(&[], &[], &["shell(git push *)"]).unwrap();
         prop_assert_eq!(judge(&rules, "shell", Subject::ShellLine(&format!("git push\n{rest}"))), "deny");
     }
+}
+
+/// The shell itself is the oracle. `mark` is a function and the search path is empty, so only built-ins run.
+#[cfg(unix)]
+#[test]
+fn whatever_really_runs_a_denied_command_is_denied() {
+    #[rustfmt::skip]
+    const SHAPES: &[&str] = &[
+        "@; :", ": && @", "false || @", ": | @", "(@)", "{ @; }", "! @", "if @; then :; fi", "x=$(@)", ": `@`",
+        ": \"$(@)\"", ": \"`@`\"", ": ${u:-$(@)}", ": \"${u:-`@`}\"", ": $(( $(@) 0 ))", "eval '@'", "eval \"@\"",
+        ": <<E\n$(@)\nE\n:", ": <<-E\n\t$(@)\n\tE\n:", ": <<E\n a $x `@`\nE\n:", ": <<E\nEE\nE\n@", ": <<E; @\nE\n:",
+        ": <<'E' | @\nE\n:", ": <<E\n E\n'\nE\n@ #'", "case a in a) @;; esac", "case $(@) in *) ;; esac", ": #\n@",
+        ": a#b; @", ": \\\n; @", ":\n@", ": \\\\\n@", "[ -n \"$(@)\" ]", "[ a ] && @", "for i in 1; do @; done",
+        "x=1 @", "x= @", "x=1 2>&1 @", "2>&1 @", ": $'\\'; @ #'", ": \"\\\"\"; @", "[[ a || @ ]]", ": &>/dev/null @", "x=1\n@",
+        ": \"${u:-'$(@)'}\"", ": ${u#$(@)}", "export y; @", "export y\n@", ": \\ #; @", ": \r#; @", "[ a; @; ]",
+    ];
+    #[rustfmt::skip]
+    const CORES: &[&str] = &[
+        "mark now", "\\mark now", "mark \\now", "m''ark n\"o\"w", "mark $u now", "mark 2>&1 now", "ma\\\nrk now",
+        "mark ${u}now", "mark \"\"now", "$u mark now", "mark\tnow", "mark <&- now", "mark no${u:-w}",
+    ];
+    let rules = rules(&[], &[], &["shell(mark now *)"]).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut pick = |from: &[&'static str]| from[random.usize(..from.len())];
+    let singles = SHAPES.iter().map(|shape| shape.replace('@', CORES[0]));
+    let nested = (0..600).map(|_| pick(SHAPES).replace('@', &pick(SHAPES).replace('@', pick(CORES))));
+    let really_runs = |line: &String| {
+        let script = format!("exec 3>&1 >/dev/null; PATH=/none; mark() {{ echo \"$1\" >&3; }}\n{line}");
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", &script]).env_clear().current_dir(&folder).output().unwrap().stdout == b"now\n"
+    };
+    let lines: Vec<String> = singles.chain(nested).filter(really_runs).collect();
+    assert!(lines.len() > 200);
+    check_lines(&rules, "deny", &lines.iter().map(String::as_str).collect::<Vec<_>>());
 }

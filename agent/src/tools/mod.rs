@@ -69,12 +69,18 @@ pub struct ToolContext<'a> {
 }
 
 impl ToolContext<'_> {
+    /// Waits for the sandbox, which decides what `/tmp` means and ends an earlier attempt's processes.
+    pub async fn files(&self) -> Result<Files, ToolError> {
+        self.sandbox.ready().await.map_err(|error| Halt(error.to_string()))?;
+        Ok(self.sandbox.files().clone())
+    }
+
     /// Does file work without holding up the runtime.
     async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Files) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, ToolError> {
-        let files = self.sandbox.files().clone();
+        let files = self.files().await?;
         tokio::task::spawn_blocking(move || work(&files)).await.map_err(ToolError::failed)?
     }
 }

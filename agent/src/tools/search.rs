@@ -58,7 +58,7 @@ impl Tool for Search {
     }
 
     async fn run(&self, arguments: Value, context: &ToolContext<'_>) -> Result<ToolOutput, ToolError> {
-        let files = context.sandbox.files().clone();
+        let files = context.files().await?;
         let root = files.resolve(Path::new(text(&arguments, "path")))?;
         if !root.is_dir() {
             files.open(&root)?;

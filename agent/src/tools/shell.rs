@@ -8,10 +8,12 @@ use midwatch_protocol::{ToolSpec, printable};
 use serde_json::{Value, json};
 
 use super::{Tool, ToolContext, ToolError, ToolOutput, WHOLE_OUTPUT, count, spec, text};
-use crate::{Halt, Subject};
+use crate::{Halt, Subject, clip};
 
 const USUAL_SECONDS: usize = 300;
 const MOST_SECONDS: usize = 4 * 3600;
+const CUT_END: &str = " bytes left out ...]\n";
+const LONGEST_WORD: usize = 256;
 
 pub(super) struct Shell(ToolSpec);
 
@@ -50,7 +52,7 @@ impl Tool for Shell {
             _ => Halt(error.to_string()).into(),
         })?;
 
-        let mut text = printable(&output.text).into_owned();
+        let mut text = without_torn_words(&printable(&output.text));
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
@@ -63,6 +65,17 @@ impl Tool for Shell {
         text.extend(output.file.map(|file| format!("{WHOLE_OUTPUT}{}", file.display())));
         Ok(ToolOutput { is_error: !output.exit.success(), note: output.denial, ..text.into() })
     }
+}
+
+/// Widens the sandbox's cut to whole words, because half of a secret would not be masked.
+fn without_torn_words(text: &str) -> String {
+    let cut = text.split_once(CUT_END).and_then(|(start, tail)| Some((start.rsplit_once('\n')?, tail)));
+    let Some(((head, marker), tail)) = cut else { return text.into() };
+    let head_end = head.trim_end_matches(|c: char| !c.is_whitespace()).len();
+    let tail_start = tail.find(char::is_whitespace).unwrap_or(tail.len());
+    let head = clip::head(head, head_end.max(head.len().saturating_sub(LONGEST_WORD)));
+    let tail = &tail[tail.ceil_char_boundary(tail_start.min(LONGEST_WORD))..];
+    format!("{}\n{marker}{CUT_END}{}", head.trim_end(), tail.strip_prefix('\n').unwrap_or(tail))
 }
 
 /// Goes by words alone, since a false alarm costs only a checkpoint.

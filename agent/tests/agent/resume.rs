@@ -22,14 +22,14 @@ fn model(seed: u64) -> (Rc<Script>, Model) {
         let call = |index| {
             let name =
                 random.choice(["probe_look", "probe_look", "probe_act", "probe_act", "ask", "none"]).unwrap();
-            let probe = json!({"label": format!("{step}-{index}"), "bytes": random.usize(..1500)});
+            let probe = json!({"label": format!("{step}-{index}"), "bytes": random.usize(..2500)});
             (name, if name == "ask" { json!({"question": "Which?"}) } else { probe })
         };
         let turn = match step {
             STEPS if seed.is_multiple_of(2) => say("done"),
-            STEPS => calls(step, &[("give_up", json!({"reason": "tired"}))]),
+            STEPS.. => calls(step, &[("give_up", json!({"reason": "tired"}))]),
             _ => calls(step, &(0..=step % 3).map(call).collect::<Vec<_>>()).map(|turn| Turn {
-                text: "y".repeat(random.usize(..1200 * seed as usize)),
+                text: "y".repeat(random.usize(..=1500 * (seed as usize - 1))),
                 stop: if step % 11 == 5 { Stop::Length } else { Stop::End },
                 ..turn
             }),
@@ -84,7 +84,12 @@ async fn a_journal_cut_anywhere_repeats_nothing() {
             );
             let sent = script.sent.borrow();
             let turns = || sent.iter().filter(|sent| !sent.tools.is_empty());
-            assert!(turns().map(Sent::step).eq(bought..=STEPS), "seed {seed}, cut {cut}");
+            // Interrupted while giving up, the model has to say it again.
+            let last = STEPS
+                + usize::from(
+                    in_flight > 0 && bought > STEPS && !matches!(journal[cut - 1], Event::Ended(_)),
+                );
+            assert!(turns().map(Sent::step).eq(bought..=last), "seed {seed}, cut {cut}");
             assert!(turns().all(|sent| sent.user_text().starts_with(TASK)));
             assert_eq!(resumed, outcome);
             let interrupted =

@@ -192,6 +192,7 @@ impl Provider for Script {
         };
         sent.assert_valid();
         let reply = (self.reply)(&sent);
+        assert!(self.count() < 500, "the conversation does not end");
         self.sent.borrow_mut().push(sent);
         self.times.borrow_mut().push(Instant::now());
         reply
@@ -317,7 +318,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let [work, scratch, caches, home] =
             ["work", "scratch", "caches", "home"].map(|name| folder.path().join(name));
-        [&work, &home].into_iter().for_each(|path| std::fs::create_dir(path).unwrap());
+        [&work, &work.join("private"), &home].into_iter().for_each(|path| std::fs::create_dir(path).unwrap());
         let mut policy = Policy::new(&work, scratch, caches);
         policy.hidden.push(work.join("private"));
         policy.env.insert("PATH".into(), "/usr/local/bin:/usr/bin:/bin".into());
