@@ -23,7 +23,7 @@ impl Process {
 }
 
 /// Our living descendants.
-pub fn descendants() -> Vec<Process> {
+fn descendants() -> Vec<Process> {
     let table = system::table();
     let me = getpid().as_raw_pid();
     with_offspring(&table, |process| process.parent == me || system::is_our_orphan(process))
@@ -61,39 +61,60 @@ fn with_offspring(table: &[Process], is_root: impl Fn(&Process) -> bool) -> Vec<
     found
 }
 
-/// The process groups that make up the command whose shell is `shell`. When it is the only command
-/// running, these include the daemons that it detached: groups with no member older than the shell.
-pub fn groups_of_command(shell: i32, is_alone: bool) -> HashSet<i32> {
-    let all = descendants();
-    let mut groups = HashSet::from([shell]);
-    if let Some(shell) = all.iter().find(|process| is_alone && process.pid == shell) {
-        let older: HashSet<i32> =
-            all.iter().filter(|process| shell.is_newer_than(process)).map(|process| process.group).collect();
-        let orphans = all.iter().filter(|process| process.parent == shell.parent);
-        groups.extend(orphans.map(|process| process.group).filter(|group| !older.contains(group)));
+/// The processes of one command. Both sets are kept, since a process can leave its group at any moment.
+struct Tree {
+    groups: HashSet<i32>,
+    pids: HashSet<i32>,
+}
+
+impl Tree {
+    /// Its members among `all`, which it remembers.
+    fn claim(&mut self, all: &[Process]) -> Vec<Process> {
+        let members = with_offspring(all, |process| {
+            self.groups.contains(&process.group) || self.pids.contains(&process.pid)
+        });
+        self.groups.extend(members.iter().map(|process| process.group));
+        self.pids = members.iter().map(|process| process.pid).collect();
+        members
     }
-    groups
 }
 
 /// TERM, a grace, then KILL until nothing is left.
 pub struct Ending {
     /// `None` is every descendant.
-    groups: Option<HashSet<i32>>,
+    tree: Option<Tree>,
     kill_at: Instant,
     warned: bool,
 }
 
 impl Ending {
-    pub fn new(groups: Option<HashSet<i32>>, grace: Duration) -> Ending {
-        Ending { groups, kill_at: Instant::now() + grace, warned: false }
+    pub fn of_everything(grace: Duration) -> Ending {
+        Ending { tree: None, kill_at: Instant::now() + grace, warned: false }
+    }
+
+    /// When the command is the only one running, this includes the daemons that it detached: groups with
+    /// no member older than its shell.
+    pub fn of_command(shell: i32, is_alone: bool, grace: Duration) -> Ending {
+        let all = descendants();
+        let mut tree = Tree { groups: HashSet::from([shell]), pids: HashSet::new() };
+        if let Some(shell) = all.iter().find(|process| is_alone && process.pid == shell) {
+            let older: HashSet<i32> = all
+                .iter()
+                .filter(|process| shell.is_newer_than(process))
+                .map(|process| process.group)
+                .collect();
+            let orphans = all.iter().filter(|process| process.parent == shell.parent);
+            tree.groups.extend(orphans.map(|process| process.group).filter(|group| !older.contains(group)));
+        }
+        tree.claim(&all);
+        Ending { tree: Some(tree), ..Ending::of_everything(grace) }
     }
 
     /// Sends the signals that are due, and says whether all are dead.
     pub fn advance(&mut self) -> bool {
         let mut victims = descendants();
-        if let Some(groups) = &mut self.groups {
-            victims = with_offspring(&victims, |process| groups.contains(&process.group));
-            groups.extend(victims.iter().map(|process| process.group));
+        if let Some(tree) = &mut self.tree {
+            victims = tree.claim(&victims);
         }
         let signals: &[Signal] =
             match (Instant::now() >= self.kill_at, std::mem::replace(&mut self.warned, true)) {

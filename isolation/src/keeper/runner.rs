@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
-use super::processes::{self, Ending, RECHECK};
+use super::processes::{Ending, RECHECK};
 use super::signals::Signals;
 use super::wire::{self, Reply, Request};
 use crate::enforcement::Mechanisms;
@@ -97,7 +97,7 @@ pub fn refuse(control: &UnixStream, why: &str) {
 }
 
 pub fn end_descendants(signals: &Signals, grace: Duration) {
-    let mut ending = Ending::new(None, grace);
+    let mut ending = Ending::of_everything(grace);
     while !ending.advance() {
         wait_for(iter::once(signals.as_fd()), Some(Instant::now() + RECHECK));
         signals.clear();
@@ -127,7 +127,7 @@ impl Runner<'_> {
         let Some(channel) = descriptors.next().map(UnixStream::from) else { return };
         match (wire::read_frame(&channel), descriptors.next().zip(descriptors.next())) {
             (Ok(Request::Ready), _) => answer(&channel, &Reply::Ready(self.mechanisms)),
-            (Ok(Request::EndProcesses), _) => self.sweeps.push((channel, Ending::new(None, GRACE))),
+            (Ok(Request::EndProcesses), _) => self.sweeps.push((channel, Ending::of_everything(GRACE))),
             (Ok(Request::Run(command)), Some((output, writer))) => match self.spawn(&command, writer) {
                 Ok(shell) => {
                     // A sweep that its caller gave up on must not take new commands with it.
@@ -189,11 +189,11 @@ impl Runner<'_> {
     }
 
     fn drop_abandoned(&mut self, hung_up: &[bool]) {
-        let is_alone = self.jobs.len() == 1;
+        let is_alone = self.has_one_command();
         let mut hung_up = hung_up.iter();
         for job in self.jobs.extract_if(.., |_| hung_up.next() == Some(&true)) {
             match job.state {
-                State::Running => self.cancelled.push(ending_of(job.shell, is_alone)),
+                State::Running => self.cancelled.push(Ending::of_command(job.shell, is_alone, GRACE)),
                 State::Ending(ending) => self.cancelled.push(ending),
                 State::Answered => {}
             }
@@ -202,12 +202,12 @@ impl Runner<'_> {
     }
 
     fn advance_endings(&mut self) {
-        let is_alone = self.jobs.len() == 1;
+        let is_alone = self.has_one_command();
         for job in &mut self.jobs {
             if matches!(job.state, State::Running)
                 && job.deadline.is_some_and(|deadline| deadline <= Instant::now())
             {
-                job.state = State::Ending(ending_of(job.shell, is_alone));
+                job.state = State::Ending(Ending::of_command(job.shell, is_alone, GRACE));
             }
             if let State::Ending(ending) = &mut job.state
                 && ending.advance()
@@ -222,6 +222,10 @@ impl Runner<'_> {
         }
     }
 
+    fn has_one_command(&self) -> bool {
+        self.jobs.iter().filter(|job| !matches!(job.state, State::Answered)).count() == 1
+    }
+
     fn next_deadline(&self) -> Option<Instant> {
         let recheck = Instant::now() + RECHECK;
         let of_jobs = self.jobs.iter().filter_map(|job| match job.state {
@@ -231,8 +235,4 @@ impl Runner<'_> {
         });
         of_jobs.chain((!self.sweeps.is_empty() || !self.cancelled.is_empty()).then_some(recheck)).min()
     }
-}
-
-fn ending_of(shell: i32, is_alone: bool) -> Ending {
-    Ending::new(Some(processes::groups_of_command(shell, is_alone)), GRACE)
 }
