@@ -1,1 +1,19 @@
+//! Drives the real binary over real sockets, git and SQLite. Only the model is scripted.
+//! The tests look at processes through /proc, so they are built on Linux alone.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod support;
+
+mod bad_input;
+mod budgets;
+mod chaos;
+mod crashes;
+mod daemon;
+mod housekeeping;
+mod main_job;
+mod outcomes;
+mod provider_faults;
+mod questions;
+mod queueing;
+mod secrets;
