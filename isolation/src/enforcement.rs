@@ -165,7 +165,7 @@ fn describe(Mechanisms { namespaces, landlock_abi: abi, vets_signals }: Mechanis
             (bare && abi < 9, "named Unix sockets"),
             (namespaces && abi < 6, "named Unix sockets under --network on"),
             (bare && abi < 4, "--network HOST, which is refused"),
-            (bare && abi < 2, "renaming or linking a file into another folder, which some compilers need"),
+            (bare && abi < 2, "renaming or linking a file into another folder, so cargo cannot build"),
         ]),
         refusal: None,
     }
