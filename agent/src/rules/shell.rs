@@ -5,6 +5,7 @@ use tree_sitter::{Node, Parser};
 use super::wildcard::HOLE;
 
 const LONGEST_LINE: usize = 256 * 1024;
+const MOST_SCRIPTS: usize = 32;
 const DEEPEST: usize = 64;
 /// How far into a wrapper's arguments the wrapped command may start.
 const WRAPPER_WORDS: usize = 24;
@@ -37,6 +38,7 @@ pub(super) struct Line {
     pub named: Vec<String>,
     /// Files that output is redirected to.
     pub outputs: Vec<String>,
+    scripts_read: usize,
 }
 
 impl Line {
@@ -59,7 +61,9 @@ impl Line {
         // The grammar would join a line that starts with a backslash to the one before it.
         let source = &source.replace("\n\\", "\n \\");
         let mut parser = Parser::new();
+        self.scripts_read += 1;
         let readable = source.len() <= LONGEST_LINE
+            && self.scripts_read <= MOST_SCRIPTS
             && !source.contains(HOLE)
             && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
         match readable.then(|| parser.parse(source, None)).flatten() {
@@ -145,14 +149,13 @@ impl Line {
             words.push(HOLE.into());
         }
         let is_start = |at: &usize| wraps || (*at > 0 && among("-exec -execdir -ok -okdir", &words[at - 1]));
-        let starts: Vec<usize> = (0..arguments.len()).filter(is_start).collect();
-        for &start in starts.iter().take(WRAPPER_WORDS) {
+        let is_program = |at: &usize| {
+            let is_assignment = words[*at].split(HOLE).next().is_some_and(|known| known.contains('='));
+            !(is_assignment || wraps && arguments[*at] == "{}")
+        };
+        for start in (0..arguments.len()).filter(is_start).filter(is_program).take(WRAPPER_WORDS) {
             let mut inner = words[start..].split(|word| !wraps && among("; +", word));
-            let is_placeholder = arguments[start] == "{}" && wraps;
-            let is_assignment = words[start].split(HOLE).next().is_some_and(|known| known.contains('='));
-            if !is_placeholder && !is_assignment {
-                self.run(inner.next().unwrap_or_default(), depth);
-            }
+            self.run(inner.next().unwrap_or_default(), depth);
         }
     }
 
@@ -177,11 +180,11 @@ impl Line {
                 .any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains(letter))
         };
         match name {
-            "eval" => self.script(&arguments.join(" "), depth + 8),
-            "trap" => operands.take(1).for_each(|code| self.script(code, depth + 8)),
+            "eval" => self.script(&arguments.join(" "), depth + 1),
+            "trap" => operands.take(1).for_each(|code| self.script(code, depth + 1)),
             "alias" => self.unknown(),
             _ if among(SHELLS, name) && has_flag('c') => {
-                operands.for_each(|code| self.script(code, depth + 8))
+                operands.for_each(|code| self.script(code, depth + 1))
             }
             _ if among(SHELLS, name) || among(". source", name) => {
                 let is_file = |script: &String| !script.contains(HOLE) && !script.starts_with("/dev/");

@@ -68,6 +68,16 @@ fn a_denied_command_is_found_wherever_it_stands() {
 }
 
 #[test]
+fn a_line_too_tangled_to_read_is_unknown() {
+    let lines = ["eval env ".repeat(40), "$(".repeat(5000) + &")".repeat(5000), "a ".repeat(200_000)];
+    check_lines(
+        &rules(&[], &["shell(git push *)"], &[]).unwrap(),
+        "ask",
+        &lines.each_ref().map(String::as_str),
+    );
+}
+
+#[test]
 fn deny_beats_ask_beats_allow_and_an_allow_list_asks_for_the_rest() {
     let rules =
         rules(&["shell(git *)", "Shell(cargo test)"], &["shell(git push *)"], &["shell(* --force *)"]);

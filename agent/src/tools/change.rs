@@ -49,6 +49,12 @@ fn write(files: &Files, path: &str, content: &str) -> Result<ToolOutput, ToolErr
     if let Ok(file) = files.open(Path::new(path)) {
         file.take(64 * 1024).read_to_end(&mut start)?;
     }
+    let is_foreign = str::from_utf8(&start).is_err_and(|error| error.error_len().is_some());
+    if is_foreign && content.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(ToolError::Failed(format!(
+            "{path} is not UTF-8, so this would lose characters. Use edit."
+        )));
+    }
     let mut lines =
         start.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")).peekable();
     let crlf = lines.peek().is_some() && lines.all(|line| line.ends_with(b"\r\n")) && !content.contains('\r');

@@ -51,12 +51,15 @@ pub(super) fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result
     }
 
     let mut edited = Vec::with_capacity(content.len() + new.len());
-    let mut copied = 0;
+    let (mut copied, mut next_line, mut crlf) = (0, 0, false);
     for span in &spans {
         edited.extend_from_slice(&content[copied..span.start]);
         let restyled = loosely.then(|| restyle(old, new, &String::from_utf8_lossy(&content[span.clone()])));
         let new = restyled.as_deref().unwrap_or(new);
-        if !literal && new.contains('\n') && ends_with_crlf(content, span.start) {
+        if span.start >= next_line {
+            (next_line, crlf) = line_end(content, span.start);
+        }
+        if crlf && !literal {
             edited.extend_from_slice(with_crlf(new).as_bytes());
         } else {
             edited.extend_from_slice(new.as_bytes());
@@ -71,10 +74,10 @@ pub(super) fn with_crlf(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\n', "\r\n")
 }
 
-/// Whether the line holding `at` ends with CRLF. An unfinished last line follows the one before it.
-pub(super) fn ends_with_crlf(content: &[u8], at: usize) -> bool {
-    let feed = memchr(b'\n', &content[at..]).map(|ahead| at + ahead).or_else(|| memrchr(b'\n', content));
-    feed.is_some_and(|feed| content[..feed].ends_with(b"\r"))
+/// Where the line holding `at` ends, and whether with CRLF. An unfinished last line follows the one before.
+fn line_end(content: &[u8], at: usize) -> (usize, bool) {
+    let end = memchr(b'\n', &content[at..]).map_or(content.len(), |ahead| at + ahead + 1);
+    (end, memrchr(b'\n', &content[..end]).is_some_and(|feed| content[..feed].ends_with(b"\r")))
 }
 
 fn line_number(content: &[u8], at: usize) -> usize {

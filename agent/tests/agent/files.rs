@@ -50,6 +50,9 @@ async fn what_is_read_can_be_written_back_unchanged() {
         rig.call("write", json!({"path": "f", "content": shown})).await;
         assert_eq!(rig.get("f"), content);
     }
+    rig.put("f", b"caf\xe9\n");
+    let shown = rig.call("read", json!({"path": "f"})).await;
+    assert_has(&rig.call("write", json!({"path": "f", "content": shown})).await, "not UTF-8");
     rig.call("write", json!({"path": "new/folder/f", "content": "x"})).await;
     assert_eq!(rig.get("new/folder/f"), "x");
 }
