@@ -1,7 +1,7 @@
 //! Drives the real binary over real sockets, git and SQLite. Only the model is scripted.
 //! The tests look at processes through /proc, so they are built on Linux alone.
 #![cfg(target_os = "linux")]
-#![allow(clippy::unwrap_used, clippy::expect_used)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout)]
 
 mod support;
 
