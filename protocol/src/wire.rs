@@ -21,7 +21,11 @@ pub struct Envelope<R> {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// An op that is sent again with the same `ticket` is answered, not applied again.
-    Apply { op: Box<Op>, author: Author, ticket: i64 },
+    Apply {
+        op: Box<Op>,
+        author: Author,
+        ticket: i64,
+    },
     Status,
     /// Answered once these tasks are settled; with none, once every task is.
     Wait(Vec<TaskId>),
