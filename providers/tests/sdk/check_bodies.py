@@ -37,7 +37,9 @@ def declared(kind: Any) -> tuple[Json, set[str]]:
     if typing_extensions.is_typeddict(kind):
         hints = typing_extensions.get_type_hints(kind, include_extras=True)
         marks: Json = {key: typing.get_origin(hint) for key, hint in hints.items()}
-        return hints, {key for key, mark in marks.items() if mark is typing_extensions.Required}
+        return hints, {
+            key for key, mark in marks.items() if mark is typing_extensions.Required
+        }
     fields = {field.alias or key: field for key, field in kind.model_fields.items()}
     required = {key for key, field in fields.items() if field.is_required()}
     return {key: field.annotation for key, field in fields.items()}, required
@@ -96,7 +98,10 @@ def without(body: Json, *keys: str) -> Json:
 def check_chat(body: Json) -> None:
     # OpenRouter's field, which only goes back to a model that sent it.
     messages = [without(message, "reasoning_details") for message in body["messages"]]
-    check(body | {"messages": messages}, completion_create_params.CompletionCreateParamsStreaming)
+    check(
+        body | {"messages": messages},
+        completion_create_params.CompletionCreateParamsStreaming,
+    )
 
 
 class GeminiBody(pydantic.BaseModel, extra="forbid"):
@@ -107,14 +112,18 @@ class GeminiBody(pydantic.BaseModel, extra="forbid"):
 
 
 def check_cohere(body: Json) -> None:
-    hints = typing.get_type_hints(RawV2Client.chat_stream) | {"stream": typing.Literal[True]}
+    hints = typing.get_type_hints(RawV2Client.chat_stream) | {
+        "stream": typing.Literal[True]
+    }
     check_object(body, hints, {"model", "messages"}, "body")
 
 
 def check_ollama(body: Json) -> None:
     # The server's own request type has these two; its Python client does not.
     request = importlib.import_module("ollama._types").ChatRequest
-    check_object(without(body, "truncate", "shift", "tools"), *declared(request), "body")
+    check_object(
+        without(body, "truncate", "shift", "tools"), *declared(request), "body"
+    )
     check(body["messages"], list[ollama.Message])
     check(body["options"], ollama.Options)
     for tool in body.get("tools", []):
@@ -131,7 +140,9 @@ def check_converse(body: Json) -> None:
 
 
 CHECKS: dict[str, Callable[[Json], object]] = {
-    "anthropic": lambda body: check(body, message_create_params.MessageCreateParamsStreaming),
+    "anthropic": lambda body: check(
+        body, message_create_params.MessageCreateParamsStreaming
+    ),
     "openai-chat": check_chat,
     "openai-responses": lambda body: check(
         body, response_create_params.ResponseCreateParamsStreaming
