@@ -119,3 +119,53 @@ fn ten_thousand_tasks_leave_memory_descriptors_and_the_log_flat_under_a_stalled_
     stalled.kill().unwrap();
     stalled.wait().unwrap();
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_disk_that_fills_up_under_a_task_loses_nothing() {
+    let mut scene = Scene::new();
+    let disk = format!("{}/disk", scene.root.display());
+    std::fs::create_dir(&disk).unwrap();
+    let _mounted = SmallDisk::mount(&scene, &disk);
+    scene.set("MIDWATCH_STATE", &format!("{disk}/state"));
+    let model = Model::playing([
+        shell(&format!("echo one > work; {}", scene.held("call"))),
+        shell("echo two > more"),
+        say("Done."),
+    ]);
+    scene.add_provider("mock", "openai-chat", &model, 1.0);
+    scene.configure("limits.min_free_mb = 5");
+    scene.add(&["Work", "--model", "mock/m", "--write", &scene.marks(), "--retries", "0"]);
+    scene.wait_for_mark("call-began");
+
+    scene.program("sh", &["-c", &format!("cat /dev/zero > {disk}/filler")]).output().unwrap();
+    scene.release("call");
+    scene.wait_until_no_process("__worker");
+    assert_has(scene.run(&["add", "--shell", "true"]).exits(1).stderr, "disk is full");
+    std::fs::remove_file(format!("{disk}/filler")).unwrap();
+
+    let task = scene.finish("1", 0);
+    assert_eq!([scene.on_branch(&task, "work"), scene.on_branch(&task, "more")], ["one\n", "two\n"]);
+    assert_eq!((scene.tasks().len(), scene.marked("call-began")), (1, "began\n".into()));
+}
+
+struct SmallDisk(std::process::Command);
+
+impl SmallDisk {
+    fn mount(scene: &Scene, folder: &str) -> Self {
+        assert!(
+            scene
+                .program("mount", &["-t", "tmpfs", "-o", "size=16m", "tmpfs", folder])
+                .status()
+                .unwrap()
+                .success()
+        );
+        Self(scene.program("umount", &["--lazy", folder]))
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        drop(self.0.status());
+    }
+}

@@ -46,6 +46,12 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
+    /// Has the next sandbox's keeper load now, while the caller is still working out what to run.
+    pub fn warm_up() {
+        #[cfg(unix)]
+        Client::launch_spare();
+    }
+
     /// Returns without waiting for confinement, so that start-up overlaps the caller's work.
     ///
     /// Only one sandbox at a time serves a scratch folder: close the last before using the next.

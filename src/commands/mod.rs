@@ -29,6 +29,7 @@ use crate::exit::Exit;
 macro_rules! commands {
     ($($(#[$about:meta])* $name:ident($arguments:ty),)+) => {
         #[derive(clap::Subcommand)]
+        #[command(defer = true)]
         pub enum Command {
             $($(#[$about])* $name(Box<$arguments>),)+
         }

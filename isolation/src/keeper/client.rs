@@ -19,6 +19,8 @@ use crate::{Command, Error, Exit};
 
 const MAX_REPLY: u64 = 64 << 10;
 
+static SPARE: Mutex<Option<Keeper>> = Mutex::new(None);
+
 /// One keeper process.
 pub struct Keeper {
     control: UnixStream,
@@ -41,8 +43,16 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn launch_spare() {
+        let keeper = Client::launch().ok();
+        *SPARE.lock().unwrap_or_else(PoisonError::into_inner) = keeper;
+    }
+
     /// Starts a keeper, which loads while the caller works out the setup.
     pub fn launch() -> Result<Keeper, Error> {
+        if let Some(spare) = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            return Ok(spare);
+        }
         let (control, theirs) = UnixStream::pair()?;
         let child = process::Command::new(own_program()?)
             .arg0("midwatch")

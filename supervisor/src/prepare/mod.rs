@@ -68,6 +68,9 @@ pub struct Preparer<'a> {
 impl<'a> Preparer<'a> {
     /// Relative paths in options are taken from `cwd`.
     pub fn new(home: &'a Home, cwd: PathBuf, mode: Mode, batch: Option<NewBatch>) -> Self {
+        if mode == Mode::Foreground {
+            midwatch_isolation::Sandbox::warm_up();
+        }
         Self {
             home,
             cwd,
