@@ -11,6 +11,7 @@ fn scene_for(model: &str, address_variable: &str) -> Scene {
     scene.configure("defaults.max_turns = 5\nlimits.verify_rounds = 0\ndefaults.local_only = true");
     scene.commit("config.txt", "host=localhost\nport=8421\n");
     scene.commit("app.ini", "name=app\ndebug=false\n");
+    scene.commit("count.sh", "echo $((12345 * 7890 + 4734))\n");
     scene.commit("add.sh", "echo $(($1 - $2))\n");
     scene
 }
@@ -38,7 +39,7 @@ fn four_of_five_pass(scene: &Scene) {
             "In app.ini replace debug=false with debug=true.",
             "grep -qx debug=true app.ini && grep -qx name=app app.ini",
         ),
-        answers("Run the shell command `expr 1234 + 4321` and tell me its output.", "5555"),
+        answers("Run the command `sh count.sh` and tell me the number it prints.", "97406784"),
         changes("Fix the bug in add.sh: it should add its arguments.", "test $(sh add.sh 2 3) = 5"),
     ];
     println!("passed: {passed:?}");

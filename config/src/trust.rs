@@ -38,7 +38,9 @@ pub(crate) fn keep_what_tightens(table: &mut Table, wanted: &Settings, current: 
     let tightens = |key: &str| match key {
         "permissions.deny" | "permissions.ask" | "defaults.tag" | "defaults.tags" => true,
         // The check runs in the same sandbox as the repository's own code.
-        "defaults.verify" => old.sandbox == Some(Switch::On),
+        "defaults.verify" => {
+            old.sandbox == Some(Switch::On) && new.verify.as_deref().map(str::trim) != Some("")
+        }
         "defaults.budget" => new.budget <= old.budget,
         "defaults.max_turns" => new.max_turns <= old.max_turns,
         "defaults.timeout" => new.timeout <= old.timeout,

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -48,6 +49,8 @@ pub struct Request {
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Value,
+    arrived: Instant,
+    answered: Instant,
 }
 
 impl Request {
@@ -137,8 +140,13 @@ impl Model {
         self.requests.lock().unwrap().clone()
     }
 
+    /// When each request arrived and was answered.
+    pub fn exchanges(&self) -> Vec<(Instant, Instant)> {
+        self.requests.lock().unwrap().iter().map(|request| (request.arrived, request.answered)).collect()
+    }
+
     pub fn count(&self) -> usize {
-        self.requests.lock().unwrap().len()
+        self.exchanges().len()
     }
 
     pub fn wait_for_request(&self, count: usize) {
@@ -165,11 +173,15 @@ fn serve(stream: TcpStream, script: &Script, requests: &Mutex<Vec<Request>>) -> 
             headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
         let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
         reader.read_exact(&mut body).ok()?;
+        let (arrived, mut place) = (Instant::now(), None);
         let (status, extra, kind, payload) = match serde_json::from_slice(&body) {
             Err(_) => (404, "", "application/json", "{}".to_owned()),
             Ok(body) => {
-                let request = Request { path, headers, body };
-                requests.lock().unwrap().push(request.clone());
+                let request = Request { path, headers, body, arrived, answered: arrived };
+                let mut kept = requests.lock().unwrap();
+                place = Some(kept.len());
+                kept.push(request.clone());
+                drop(kept);
                 match script(&request) {
                     Reply::Hang => return reader.read_to_end(&mut Vec::new()).ok().map(drop),
                     Reply::Error { status, headers, body } => {
@@ -184,6 +196,7 @@ fn serve(stream: TcpStream, script: &Script, requests: &Mutex<Vec<Request>>) -> 
             "HTTP/1.1 {status} X\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n{extra}\r\n{payload}",
             payload.len()
         );
+        place.into_iter().for_each(|place| requests.lock().unwrap()[place].answered = Instant::now());
         (&stream).write_all(response.as_bytes()).ok()?;
     }
 }

@@ -1,0 +1,39 @@
+//! midwatch's own figures, through the real binary against a scripted model: `cargo bench [WORD]`.
+//! `MIDWATCH_BINARY` measures another build. Linux only, since memory is read from /proc.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::print_stdout)]
+
+#[cfg(target_os = "linux")]
+mod agent;
+#[cfg(target_os = "linux")]
+mod large;
+#[cfg(target_os = "linux")]
+mod measure;
+#[cfg(target_os = "linux")]
+mod queue;
+#[cfg(target_os = "linux")]
+#[path = "../../tests/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+mod support;
+
+#[cfg(target_os = "linux")]
+fn main() {
+    let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let groups: [(&str, fn()); 9] = [
+        ("agent", agent::loop_overhead),
+        ("crash", agent::resume_after_a_kill),
+        ("queue", queue::everyday),
+        ("large queue", queue::many_tasks),
+        ("large pool", queue::many_workers),
+        ("large repository", large::repository),
+        ("large file", large::file),
+        ("large journal", large::journal),
+        ("start-up", queue::start_up),
+    ];
+    println!("| Figure | Measured |\n|---|---|");
+    groups.into_iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, measure)| measure());
+}
+
+#[cfg(not(target_os = "linux"))]
+fn main() {
+    println!("The benchmarks need Linux.");
+}
