@@ -48,8 +48,9 @@ pub fn report(figure: &str, time: Duration) {
     }
 }
 
-/// Proportional memory, summed over the scene's processes.
+/// Proportional memory, summed over the scene's processes once they have settled.
 pub fn report_memory(figure: &str, scene: &Scene) {
+    std::thread::sleep(Duration::from_secs(1));
     let kibibytes = |(pid, _): (i32, String)| {
         let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
         rollup.lines().find(|line| line.starts_with("Pss:"))?.split_whitespace().nth(1)?.parse::<f64>().ok()

@@ -3,6 +3,7 @@
 mod clients;
 mod pool;
 mod requests;
+mod rest;
 mod settings;
 
 use std::fs::File;
@@ -55,6 +56,7 @@ struct Supervisor<'a> {
     /// The latest failure, while it lasts.
     trouble: Option<String>,
     low_on_space: bool,
+    rest: rest::Rest,
     last_activity: Instant,
     last_sweep: Option<Instant>,
     started: Instant,
@@ -92,6 +94,7 @@ pub async fn serve(home: &Home) -> Result<()> {
         watchers: Watchers::default(),
         trouble: None,
         low_on_space: false,
+        rest: rest::Rest::default(),
         last_activity: Instant::now(),
         last_sweep: None,
         started: Instant::now(),
@@ -100,6 +103,7 @@ pub async fn serve(home: &Home) -> Result<()> {
     let woken = supervisor.store.wake(Hold::Key, Timestamp::now());
     supervisor.note(woken.map_err(Into::into));
     supervisor.handle(Happening::Timer);
+    supervisor.rest.postpone();
     let mut alarm = supervisor.next_alarm();
     while supervisor.exit.is_none() {
         let happening = tokio::select! {
@@ -109,6 +113,12 @@ pub async fn serve(home: &Home) -> Result<()> {
         };
         let was_timer = matches!(happening, Happening::Timer);
         if supervisor.handle(happening) {
+            match was_timer {
+                true if supervisor.pool.is_empty() => supervisor.rest.take_if_due(),
+                true => {}
+                false => supervisor.rest.postpone(),
+            }
+
             // Steady traffic must not put the timer off for ever.
             let next = supervisor.next_alarm();
             alarm = if was_timer { next } else { alarm.min(next) };
@@ -271,6 +281,7 @@ impl Supervisor<'_> {
         let limits = &self.settings.current.limits;
         let due = self.store.next_due().ok().flatten();
         let naps = [
+            self.rest.nap().filter(|_| self.pool.is_empty()),
             due.map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or(Duration::ZERO))
                 .map(|nap| if self.trouble.is_some() { AFTER_TROUBLE } else { LONGEST_NAP.min(nap) }),
             (self.trouble.is_some() || self.low_on_space).then_some(AFTER_TROUBLE),
