@@ -6,6 +6,8 @@ use super::program::Run;
 use super::{GitError, Repository, fields, text};
 
 const MAX_DIFF: usize = 4 << 20;
+/// Ends a diff that was too long.
+pub const DIFF_CUT: &str = "\n[... the rest of the diff is left out ...]\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -93,7 +95,7 @@ impl Repository {
         let mut patch = self.diff_tree(&["--patch"], base, tip).capped(MAX_DIFF)?;
         if patch.len() > MAX_DIFF {
             patch.truncate(patch.iter().rposition(|byte| *byte == b'\n').unwrap_or(0));
-            patch.extend(b"\n[... the rest of the diff is left out ...]\n");
+            patch.extend(DIFF_CUT.as_bytes());
         }
         Ok(text(&patch))
     }

@@ -17,7 +17,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use bundle::Bundle;
-pub use changes::{Change, ChangeStatus};
+pub use changes::{Change, ChangeStatus, DIFF_CUT};
 pub use checkout::{Checkout, CheckoutPlan};
 pub use layout::protected_paths;
 pub use repository::Repository;

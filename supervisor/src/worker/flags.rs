@@ -1,15 +1,13 @@
 //! Warnings for the reviewer that a green check cannot hide.
 
-use midwatch_isolation::Repository;
+use midwatch_isolation::{DIFF_CUT, Repository};
 use midwatch_protocol::AgentWork;
 
 use crate::Result;
 
-pub fn for_change(
-    _repository: &Repository,
-    _base: &str,
-    _tip: &str,
-    work: &AgentWork,
-) -> Result<Vec<String>> {
-    Ok(work.verify.is_none().then(|| "no verify command".to_owned()).into_iter().collect())
+pub fn for_change(repository: &Repository, base: &str, tip: &str, work: &AgentWork) -> Result<Vec<String>> {
+    let diff = repository.diff(base, tip)?;
+    let mut flags = midwatch_inspect::flags(&repository.changes(base, tip)?, &diff, work.verify.as_deref());
+    flags.extend(diff.ends_with(DIFF_CUT).then(|| "its diff is too large to be inspected whole".into()));
+    Ok(flags)
 }
