@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use midwatch_config::{Loaded, project_root};
-use midwatch_protocol::{MAX_PROMPT_BYTES, Op, TaskId};
+use midwatch_protocol::{MAX_PROMPT_BYTES, Op, TaskId, Wanted};
 use midwatch_queue::Store;
 use midwatch_supervisor::{Client, Error, Home, Result};
 
@@ -54,6 +54,11 @@ impl Context<'_> {
         }
         let text = String::from_utf8(bytes).map_err(|_| Error::input("standard input is not UTF-8 text"))?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub fn wanted(&self, prompt: Option<String>, shell: Option<String>) -> Result<Wanted> {
+        let prompt = prompt.map(|prompt| self.text_argument(prompt)).transpose()?;
+        shell.map(Wanted::Shell).or(prompt.map(Wanted::Prompt)).ok_or_else(|| Error::input("say what to do"))
     }
 
     /// Applies an op about one task, and says how the task stands afterwards.

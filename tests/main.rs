@@ -6,6 +6,7 @@
 mod support;
 
 mod bad_input;
+mod batches;
 mod budgets;
 mod chaos;
 mod crashes;
@@ -14,8 +15,12 @@ mod docs;
 mod housekeeping;
 mod local_models;
 mod main_job;
+mod notifications;
 mod outcomes;
 mod provider_faults;
 mod questions;
 mod queueing;
+mod rules;
+mod schedules;
 mod secrets;
+mod subtasks;

@@ -24,7 +24,7 @@ pub use data::as_data;
 pub use gate::{Setback, ask_once};
 pub use host::{Denied, Halt, Host};
 pub use rules::{RuleError, Rules, Subject};
-pub use tools::{Then, Tool, ToolContext, ToolError, ToolOutput};
+pub use tools::{Then, Tool, ToolContext, ToolError, ToolOutput, spec as tool_spec};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -9,6 +9,8 @@ mod large;
 #[cfg(target_os = "linux")]
 mod measure;
 #[cfg(target_os = "linux")]
+mod night;
+#[cfg(target_os = "linux")]
 mod queue;
 #[cfg(target_os = "linux")]
 #[path = "../../tests/support/mod.rs"]
@@ -18,11 +20,13 @@ mod support;
 #[cfg(target_os = "linux")]
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 11] = [
         ("agent", agent::loop_overhead),
         ("crash", agent::resume_after_a_kill),
         ("queue", queue::everyday),
         ("large queue", queue::many_tasks),
+        ("night batches", night::batches),
+        ("night schedules", night::idle_schedules),
         ("large pool", queue::many_workers),
         ("large repository", large::repository),
         ("large file", large::file),

@@ -52,6 +52,11 @@ impl Loaded {
         let user_file = paths.settings_file();
         if let Some(text) = read_optional(&user_file, MAX_FILE)? {
             loaded.add(parse(&user_file, &text)?.0, &Origin::User(user_file.clone()), &user_file)?;
+            if !loaded.settings.schedules.is_empty() {
+                let problem =
+                    "[schedules] belongs in a project's .midwatch/config.toml; or use `midwatch cron add`";
+                return Err(Error::invalid(&user_file, problem));
+            }
         }
         if let Some(file) = project.map(project_settings_file).filter(|file| *file != user_file)
             && let Some(text) = read_optional(&file, MAX_FILE)?

@@ -1,12 +1,15 @@
 //! What a settings file can hold, and the defaults.
 
 use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use crate::options::list;
-use crate::{ModelSettings, Network, Priority, ProviderSettings, Span, Switch, TaskOptions, Usd};
+use crate::{
+    ModelSettings, Network, NotifySettings, Priority, ProviderSettings, Span, Switch, TaskOptions, Usd,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +22,13 @@ pub struct Settings {
     pub workers: u16,
     /// Certificate authorities to trust beside the system's, in PEM.
     pub ca_bundle: Option<PathBuf>,
+    /// Whether the machine is kept from sleeping while tasks run.
+    pub keep_awake: bool,
+    /// Where webhook rules are served, once there is one.
+    pub webhook_listen: SocketAddr,
+    pub notify: NotifySettings,
+    /// A project's schedules, by name. They are read as the tasks of a batch are.
+    pub schedules: BTreeMap<String, toml::Table>,
     pub defaults: TaskOptions,
     pub limits: Limits,
     pub sandbox: SandboxSettings,
@@ -35,6 +45,10 @@ impl Default for Settings {
             title_model: None,
             workers: 3,
             ca_bundle: None,
+            keep_awake: true,
+            webhook_listen: (Ipv4Addr::LOCALHOST, 7717).into(),
+            notify: NotifySettings::default(),
+            schedules: BTreeMap::new(),
             defaults: TaskOptions::default(),
             limits: Limits::default(),
             sandbox: SandboxSettings::default(),
@@ -64,6 +78,14 @@ impl Settings {
     pub(crate) fn check(&self) -> Result<(), String> {
         if !(1..=256).contains(&self.workers) {
             return Err("`workers` must be between 1 and 256; to stop all work use `midwatch pause`".into());
+        }
+        if self
+            .notify
+            .webhook
+            .as_ref()
+            .is_some_and(|url| !url.starts_with("http://") && !url.starts_with("https://"))
+        {
+            return Err("`notify.webhook` must start with http:// or https://".into());
         }
         let per_task = [
             ("key", self.defaults.key.is_some()),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use midwatch_config::Env;
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, NewTask, Priority, Span, TaskId, Usd};
+use crate::{Answer, NewTask, Priority, RoutineOp, Span, TaskId, Usd};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +31,9 @@ pub enum Op {
     Resume,
     /// A key was stored, so tasks that wait for one may go on.
     KeysChanged,
+    Routine(RoutineOp),
+    /// An agent's message for its owner.
+    Notify(String),
 }
 
 /// Tasks that are queued together or not at all.

@@ -63,4 +63,6 @@ pub struct Status {
     pub paused: Option<String>,
     /// Trouble that the supervisor is working around, such as a broken settings file.
     pub warnings: Vec<String>,
+    /// Where webhook rules are served, while there is one.
+    pub webhooks: Option<std::net::SocketAddr>,
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{Result, Store};
 
-words!(CostGroup { Task = "task", Model = "model", Day = "day", Tag = "tag", Batch = "batch" });
+words!(CostGroup { Task = "task", Model = "model", Day = "day", Tag = "tag", Batch = "batch", Schedule = "schedule" | "rule" });
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct CostRow {
@@ -29,6 +29,9 @@ impl Store {
             CostGroup::Day => ("l.day", ""),
             CostGroup::Tag => ("tag.value", "JOIN tasks t ON t.id = l.task_id JOIN json_each(t.tags) tag"),
             CostGroup::Batch => ("b.id || ' ' || b.name", "JOIN batches b ON b.id = l.batch_id"),
+            CostGroup::Schedule => {
+                ("r.id || coalesce(' ' || r.name, '')", "JOIN routines r ON r.id = l.routine_id")
+            }
         };
         let sql = format!(
             "SELECT CAST({name} AS TEXT), count(*), sum(l.cost IS NULL), coalesce(sum(l.cost), 0), sum(l.input_tokens),

@@ -85,6 +85,8 @@ impl Store {
     pub fn needs_supervisor(&self) -> Result<bool> {
         Ok(self
             .exists("SELECT 1 FROM tasks WHERE state IN ('pending', 'in_progress') AND NOT foreground", [])?
+            || self.has_active_routines()?
+            || self.next_notification_due()?.is_some()
             || self.exists("SELECT 1 FROM tasks WHERE due_at IS NOT NULL", [])?)
     }
 

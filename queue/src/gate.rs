@@ -32,6 +32,9 @@ pub enum Verdict {
 pub enum Limit {
     Turns(u32),
     Task(Usd),
+    /// The budget of a task that this one descends from.
+    Ancestor(TaskId, Usd),
+    Routine(Usd),
     Batch(Usd),
     Day(Usd),
     TaskTokens(u64),
@@ -47,20 +50,18 @@ struct Purse {
 
 struct Account {
     batch: Option<i64>,
+    routine: Option<i64>,
     turns: u32,
-    budget: i64,
-    spent: i64,
-    unpriced_tokens: i64,
 }
 
 impl Store {
     pub fn reserve(&self, lease: Lease, quote: &Quote, caps: &Caps, now: Timestamp) -> Result<Verdict> {
         let id = lease.task;
         self.under(lease, || {
-            let sql = "SELECT local_only, max_turns, batch_id, turns, budget, spent, unpriced_tokens FROM tasks WHERE id = ?";
-            let (local_only, max_turns, batch, turns, budget, spent, unpriced_tokens): (bool, u32, _, _, _, _, _) =
+            let sql = "SELECT local_only, max_turns, batch_id, routine_id, turns FROM tasks WHERE id = ?";
+            let (local_only, max_turns, batch, routine, turns): (bool, u32, _, _, _) =
                 self.row(sql, [id])?.ok_or(Error::NoSuchTask(id))?;
-            let account = Account { batch, turns, budget, spent, unpriced_tokens };
+            let account = Account { batch, routine, turns };
             if local_only && !quote.local {
                 return Ok(Verdict::NotLocal);
             }
@@ -77,7 +78,7 @@ impl Store {
             let least = worst(quote.min_output.min(quote.max_output));
             let mut max_output = quote.max_output;
             if worst(max_output) > 0 {
-                let purses = self.purses(id, &account, quote.rates.is_some(), caps)?;
+                let purses = self.purses(id, &account, quote.rates.is_some(), caps, now)?;
                 if let Some(empty) = purses.iter().find(|purse| purse.left < least) {
                     return Ok(Verdict::Stop(empty.limit));
                 }
@@ -90,11 +91,12 @@ impl Store {
                 }
             }
             self.exec(
-                "INSERT INTO ledger (task_id, batch_id, at, day, model, key_source, open, cost, input_tokens, output_tokens)
-                 VALUES (?, ?, ?, ?, ?, ?, 1, ?, ?, ?)",
+                "INSERT INTO ledger (task_id, batch_id, routine_id, at, day, model, key_source, open, cost, input_tokens, output_tokens)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?)",
                 params![
                     id,
                     batch,
+                    routine,
                     Time(now),
                     caps.day,
                     quote.model,
@@ -108,27 +110,54 @@ impl Store {
         })
     }
 
-    fn purses(&self, id: TaskId, account: &Account, priced: bool, caps: &Caps) -> Result<Vec<Purse>> {
-        let open = "SELECT task_id, batch_id, day, iif(?1, coalesce(cost, 0), iif(cost IS NULL, input_tokens + output_tokens, 0))
-            FROM ledger WHERE open";
-        let open: Vec<(TaskId, Option<i64>, String, i64)> = self.rows(open, [priced])?;
-        let own = open.iter().filter(|call| call.0 == id).map(|call| call.3).sum();
+    fn purses(
+        &self,
+        id: TaskId,
+        account: &Account,
+        priced: bool,
+        caps: &Caps,
+        now: Timestamp,
+    ) -> Result<Vec<Purse>> {
+        let open = "SELECT task_id, batch_id, day, iif(?1, coalesce(cost, 0), iif(cost IS NULL, input_tokens + output_tokens, 0)),
+            routine_id FROM ledger WHERE open";
+        let open = self.rows::<(TaskId, Option<i64>, String, i64, Option<i64>)>(open, [priced])?;
+        let payers =
+            open.iter().map(|call| Ok((self.lineage(call.0)?, call.3))).collect::<Result<Vec<_>>>()?;
         let today = open.iter().filter(|call| call.2 == caps.day).map(|call| call.3).sum();
         let (day_spent, day_tokens): (i64, i64) = self
             .row("SELECT spent, unpriced_tokens FROM days WHERE day = ?", [&caps.day])?
             .unwrap_or_default();
         let purse = |limit, left, reserved| Purse { limit, left, reserved };
-        if !priced {
-            return Ok(vec![
-                purse(
-                    Limit::TaskTokens(caps.task_tokens),
-                    count(caps.task_tokens) - account.unpriced_tokens,
-                    own,
-                ),
-                purse(Limit::DayTokens(caps.daily_tokens), count(caps.daily_tokens) - day_tokens, today),
-            ]);
+        let mut purses = Vec::new();
+        // A task's budget covers all that descends from it.
+        for payer in self.lineage(id)? {
+            let sql =
+                "SELECT budget, spent + spent_below, unpriced_tokens + tokens_below FROM tasks WHERE id = ?";
+            let (budget, spent, tokens): (i64, i64, i64) =
+                self.row(sql, [payer])?.ok_or(Error::NoSuchTask(payer))?;
+            let reserved = payers.iter().filter(|(line, _)| line.contains(&payer)).map(|call| call.1).sum();
+            purses.push(match priced {
+                false => {
+                    purse(Limit::TaskTokens(caps.task_tokens), count(caps.task_tokens) - tokens, reserved)
+                }
+                true if payer == id => purse(Limit::Task(Usd(budget)), budget - spent, reserved),
+                true => purse(Limit::Ancestor(payer, Usd(budget)), budget - spent, reserved),
+            });
         }
-        let mut purses = vec![purse(Limit::Task(Usd(account.budget)), account.budget - account.spent, own)];
+        if !priced {
+            purses.push(purse(
+                Limit::DayTokens(caps.daily_tokens),
+                count(caps.daily_tokens) - day_tokens,
+                today,
+            ));
+            return Ok(purses);
+        }
+        if let Some((budget, spent)) =
+            account.routine.map_or(Ok(None), |routine| self.routine_cap(routine, now))?
+        {
+            let reserved = open.iter().filter(|call| call.4 == account.routine).map(|call| call.3).sum();
+            purses.push(purse(Limit::Routine(budget), budget.0 - spent.0, reserved));
+        }
         if let Some((budget, spent)) = self.batch_cap(account.batch)? {
             let reserved = open.iter().filter(|call| call.1 == account.batch).map(|call| call.3).sum();
             purses.push(purse(Limit::Batch(Usd(budget)), budget - spent, reserved));
@@ -201,6 +230,10 @@ impl Store {
                 model = ?, key_source = ? WHERE id = ?",
             params![spent, unpriced, cost.is_none(), input, output, read, written, model, key_source, id],
         )?;
+        for ancestor in self.lineage(id)?.into_iter().skip(1) {
+            let sql = "UPDATE tasks SET spent_below = spent_below + ?, tokens_below = tokens_below + ? WHERE id = ?";
+            self.exec(sql, [spent, unpriced, ancestor])?;
+        }
         if batch.is_some() {
             self.exec("UPDATE batches SET spent = spent + ? WHERE id = ?", params![spent, batch])?;
         }

@@ -79,7 +79,7 @@ impl Store {
     }
 
     /// Runs `change` in one transaction with the proof that the lease still stands.
-    pub(crate) fn under<T>(&self, lease: Lease, change: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn under<T>(&self, lease: Lease, change: impl FnOnce() -> Result<T>) -> Result<T> {
         self.write(|| {
             let sql = "SELECT 1 FROM tasks WHERE id = ? AND lease = ? AND state = 'in_progress'";
             if self.exists(sql, [lease.task, lease.number])? {
@@ -253,7 +253,7 @@ impl Store {
     }
 }
 
-pub(crate) fn jittered_backoff(first: Duration, failures: u32) -> Duration {
+pub fn jittered_backoff(first: Duration, failures: u32) -> Duration {
     let full = first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(LONGEST_BACKOFF);
     full.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

@@ -49,7 +49,13 @@ impl Store {
         }
         let mut affected = self.dependents(id)?;
         affected.extend((state == State::Pending).then_some(id));
-        self.reconsider(affected, now)
+        self.reconsider(affected, now)?;
+        self.announce(id, now)?;
+        if state.has_ended() {
+            self.signal_ending(id, state, now)?;
+            self.run_ended(id, state, now)?;
+        }
+        if state == State::Pending { Ok(()) } else { self.wake_if_children_ended(id, now) }
     }
 
     /// Ends a task that no worker holds. If its checkout may hold work, a worker saves that first.

@@ -18,23 +18,8 @@ impl Store {
         author: &Author,
         now: Timestamp,
     ) -> Result<Vec<TaskId>> {
-        if tasks.len() > MAX_BATCH_TASKS {
-            refuse!("a batch holds at most {MAX_BATCH_TASKS} tasks; split it");
-        }
-        if let Some(index) = find_cycle(tasks) {
-            refuse!(
-                "`{}` comes after itself through a cycle of dependencies; remove one",
-                tasks[index].title
-            );
-        }
         self.write(|| {
-            for dependency in tasks.iter().flat_map(|task| &task.after) {
-                match *dependency {
-                    Dependency::Task(id) => drop(self.task(id)?),
-                    Dependency::Sibling(index) if index < tasks.len() => {}
-                    Dependency::Sibling(index) => refuse!("the batch has no task number {}", index + 1),
-                }
-            }
+            self.check_submission(tasks)?;
             let environment = self.intern_env(env)?;
             let batch = batch.map(|batch| self.insert_batch(batch)).transpose()?;
             let (mut ids, mut dependents) = (Vec::with_capacity(tasks.len()), Vec::new());
@@ -65,6 +50,27 @@ impl Store {
             self.reconsider(dependents.iter().map(|(id, _)| *id).collect(), now)?;
             Ok(ids)
         })
+    }
+
+    /// Refuses too many tasks, and dependencies that can never be met.
+    pub fn check_submission(&self, tasks: &[NewTask]) -> Result<()> {
+        if tasks.len() > MAX_BATCH_TASKS {
+            refuse!("a batch holds at most {MAX_BATCH_TASKS} tasks; split it");
+        }
+        if let Some(index) = find_cycle(tasks) {
+            refuse!(
+                "`{}` comes after itself through a cycle of dependencies; remove one",
+                tasks[index].title
+            );
+        }
+        for dependency in tasks.iter().flat_map(|task| &task.after) {
+            match *dependency {
+                Dependency::Task(id) => drop(self.task(id)?),
+                Dependency::Sibling(index) if index < tasks.len() => {}
+                Dependency::Sibling(index) => refuse!("the batch has no task number {}", index + 1),
+            }
+        }
+        Ok(())
     }
 
     fn insert_batch(&self, batch: &NewBatch) -> Result<i64> {

@@ -40,6 +40,8 @@ impl Store {
     pub fn purge(&self, before: Timestamp, now: Timestamp) -> Result<usize> {
         let old = "SELECT id FROM tasks WHERE ended_at IS NOT NULL AND NOT has_folder
             AND iif(removed_at IS NULL, ended_at <= ?1, removed_at <= ?2)
+            AND NOT EXISTS (SELECT 1 FROM tasks child WHERE child.parent_id = tasks.id)
+            AND id NOT IN (SELECT parent_id FROM routines WHERE parent_id IS NOT NULL AND removed_at IS NULL)
             AND NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks t ON t.id = task_id WHERE after_id = tasks.id AND t.ended_at IS NULL)";
         self.write(|| {
             let ids: Vec<TaskId> = self.values(old, [Time(before), Time(now - RESTORE_WINDOW)])?;
@@ -50,12 +52,14 @@ impl Store {
                 self.exec("DELETE FROM tasks WHERE id = ?", [id])?;
             }
             self.exec("DELETE FROM tickets WHERE at <= ?", [Time(now - Duration::from_secs(3600))])?;
+            self.exec("DELETE FROM runs WHERE at <= ? AND (task_id IS NULL OR task_id NOT IN (SELECT id FROM tasks))", [Time(before)])?;
             if !ids.is_empty() {
                 self.exec(
-                    "DELETE FROM ledger WHERE at <= ? AND task_id NOT IN (SELECT id FROM tasks)",
+                    "DELETE FROM ledger WHERE at <= ? AND task_id NOT IN (SELECT id FROM tasks)
+                        AND NOT EXISTS (SELECT 1 FROM routines WHERE id = routine_id AND removed_at IS NULL)",
                     [Time(before)],
                 )?;
-                self.exec("DELETE FROM environments WHERE id NOT IN (SELECT environment_id FROM tasks)", [])?;
+                self.exec("DELETE FROM environments WHERE id NOT IN (SELECT environment_id FROM tasks UNION SELECT environment_id FROM routines WHERE removed_at IS NULL)", [])?;
             }
             Ok(ids.len())
         })

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use midwatch_config::TaskOptions;
 use midwatch_protocol::{NewBatch, Op, Task};
-use midwatch_supervisor::{Draft, Error, Mode, Preparer, Result, Wanted};
+use midwatch_supervisor::{Draft, Mode, Preparer, Result};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -19,9 +19,15 @@ pub struct Add {
     /// Queue your own command, run in this folder with no model and no sandbox
     #[arg(long, group = "what", value_name = "CMD")]
     shell: Option<String>,
-    /// Queue a batch from a file, all or none; --budget then caps the whole batch
+    /// Queue a batch from JSON Lines, TOML or a Markdown checklist, all or none; --budget then caps the whole batch
     #[arg(long, group = "what", conflicts_with_all = ["key", "title"])]
     file: Option<PathBuf>,
+    /// Queue a batch with a task for each matching file, which {file} stands for
+    #[arg(long, value_name = "GLOB", conflicts_with_all = ["file", "key", "title"])]
+    each: Option<String>,
+    /// Queue nothing: show the plan, and try keys, repositories, setup and verify with no model call
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
     /// Follow the task, and exit as it ends
     #[arg(long)]
     wait: bool,
@@ -31,21 +37,24 @@ pub struct Add {
 
 impl Add {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let (Self { prompt, shell, file, wait, mut options }, ui) = (self, context.ui);
-        let batch = file.as_ref().map(|file| NewBatch {
-            name: file.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            budget: options.budget.take(),
-        });
+        let (Self { prompt, shell, file, each, dry_run, wait, mut options }, ui) = (self, context.ui);
+        let name =
+            file.as_ref().map(|file| file.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        let batch = name.or(each.clone()).map(|name| NewBatch { name, budget: options.budget.take() });
         let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Queued, batch);
-        let tasks = match (file, shell.map(Wanted::Shell), prompt) {
-            (Some(file), ..) => preparer.file(&file, &options)?,
-            (None, shell, prompt) => {
-                let prompt =
-                    prompt.map(|prompt| context.text_argument(prompt)).transpose()?.map(Wanted::Prompt);
-                let wanted = shell.or(prompt).ok_or_else(|| Error::input("say what to do"))?;
-                vec![preparer.task(Draft { wanted, options, attachments: Vec::new() }, &HashMap::new())?]
+        let tasks = match (file, each) {
+            (Some(file), _) => preparer.file(&file, &options)?,
+            (None, Some(pattern)) => preparer.each(&pattern, &context.wanted(prompt, shell)?, &options)?,
+            (None, None) => {
+                let draft =
+                    Draft { wanted: context.wanted(prompt, shell)?, options, attachments: Vec::new() };
+                vec![preparer.task(draft, &HashMap::new())?]
             }
         };
+        if dry_run {
+            let (submission, notes) = preparer.finish_unpinned(tasks);
+            return super::dry_run::run(context, &submission, &notes);
+        }
         let (submission, notes) = preparer.finish(tasks)?;
         let ids = context.client().apply(Op::Submit(submission))?;
         for id in &ids {

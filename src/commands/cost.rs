@@ -9,7 +9,7 @@ use crate::ui::{BOLD, Line};
 
 #[derive(clap::Args)]
 pub struct Cost {
-    /// task, model, day, tag or batch
+    /// task, model, day, tag, batch or schedule
     #[arg(long, default_value = "day", value_name = "GROUP")]
     by: CostGroup,
     /// From this day on: a date, or a duration such as 7d

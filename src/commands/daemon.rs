@@ -1,5 +1,5 @@
 use midwatch_protocol::{Op, State};
-use midwatch_supervisor::Result;
+use midwatch_supervisor::{Result, Service, keys_lost_at_reboot, lingering_note};
 use serde_json::json;
 
 use crate::context::Context;
@@ -19,6 +19,14 @@ enum Action {
     Stop,
     /// Say whether the supervisor is running. This starts nothing
     Status,
+    /// Have systemd, launchd or Task Scheduler start the supervisor when you log in
+    Install {
+        /// Print the service's file, and install nothing
+        #[arg(long)]
+        print: bool,
+    },
+    /// Undo `install`
+    Uninstall,
 }
 
 impl Daemon {
@@ -27,9 +35,35 @@ impl Daemon {
             Action::Start => drop(context.client().start()?),
             Action::Stop => drop(context.client().stop()?),
             Action::Status => {}
+            Action::Install { print: true } => {
+                context.ui.text(&Service::of(context.home)?.text);
+                return Ok(Exit::Success);
+            }
+            Action::Install { print: false } => return set_service(context, true),
+            Action::Uninstall => return set_service(context, false),
         }
         report(context)
     }
+}
+
+fn set_service(context: &Context, wanted: bool) -> Result<Exit> {
+    let (home, ui, service) = (context.home, context.ui, Service::of(context.home)?);
+    let file = service.file.display();
+    if wanted {
+        let lost_keys = keys_lost_at_reboot(home, &context.settings()?.settings, None);
+        service.install(home)?;
+        ui.note(&format!("installed {file}; the supervisor now starts when you log in"));
+        lingering_note(home).into_iter().chain(lost_keys).for_each(|note| ui.note(&note));
+    } else if service.is_installed() {
+        service.uninstall(home)?;
+        ui.note(&format!("removed {file}; `midwatch daemon stop` ends a supervisor that is running"));
+    } else {
+        ui.note("no service is installed");
+    }
+    if ui.wants_json() {
+        ui.json(&json!({ "file": service.file, "installed": wanted }));
+    }
+    Ok(Exit::Success)
 }
 
 fn report(context: &Context) -> Result<Exit> {

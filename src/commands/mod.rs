@@ -7,15 +7,20 @@ mod backup;
 mod change;
 mod config;
 mod cost;
+mod cron;
 mod daemon;
 mod demo;
 mod doctor;
+mod dry_run;
 mod gc;
 mod init;
 mod list;
 mod login;
 mod logs;
 mod models;
+mod notify;
+mod on;
+mod routines;
 mod run;
 mod show;
 mod trust;
@@ -79,7 +84,13 @@ commands! {
     Pause(daemon::Pause),
     /// Start tasks again, and retry providers that lacked a key or credit
     Resume(daemon::Resume),
-    /// Start, stop or inspect the supervisor
+    /// Queue a task on a schedule
+    Cron(cron::Cron),
+    /// Queue a task when something happens
+    On(on::On),
+    /// Send a test notification to each channel
+    Notify(notify::Notify),
+    /// Start, stop, inspect or install the supervisor
     Daemon(daemon::Daemon),
     /// Fix three bugs in a scratch repository, to see how it all works
     Demo(demo::Demo),

@@ -22,6 +22,7 @@ impl Trust {
             ui.progress(&crate::ui::Line::plain(trust(paths, &project)?.trim_end()));
             ui.note(&format!("{} is trusted as shown above, until it changes", file.display()));
         }
+        super::cron::declare(context, project)?;
         if ui.wants_json() {
             ui.json(&serde_json::json!({ "file": file, "trusted": !self.revoke }));
         }

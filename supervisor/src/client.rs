@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use midwatch_config::{Env, Paths};
-use midwatch_protocol::{Author, Envelope, Op, PROTOCOL_VERSION, Request, Response, Status, TaskId};
+use midwatch_protocol::{
+    Author, Envelope, Op, PROTOCOL_VERSION, Request, Response, RoutineOp, Status, TaskId,
+};
 use midwatch_queue::Store;
 
 use crate::keyring::Keyring;
@@ -35,6 +37,9 @@ impl<'a> Client<'a> {
     pub fn apply_as(&self, author: Author, op: Op) -> Result<Vec<TaskId>> {
         let secrets = match &op {
             Op::Submit(new) => self.home.env.without(&new.env),
+            Op::Routine(RoutineOp::Add { env, .. } | RoutineOp::Declare { env, .. }) => {
+                self.home.env.without(env)
+            }
             _ => self.secrets(),
         };
         // The ticket lets the op be sent again after a crash without being applied twice.

@@ -20,7 +20,7 @@ pub enum Role {
 }
 
 impl Role {
-    fn argument(self) -> &'static str {
+    pub(crate) fn argument(self) -> &'static str {
         match self {
             Self::Supervisor => "__supervisor",
             Self::Worker => "__worker",

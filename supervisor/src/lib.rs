@@ -1,6 +1,7 @@
 //! The supervisor, the workers that it leases tasks to, and the client that front ends reach it with.
 //! Knows nothing of how anything is drawn.
 
+mod authority;
 mod client;
 mod error;
 mod home;
@@ -9,9 +10,13 @@ mod launch;
 mod link;
 mod locks;
 mod log;
+mod notifications;
 mod ops;
+mod own_command;
 mod prepare;
+mod routines;
 mod server;
+mod service;
 mod socket;
 mod upkeep;
 mod worker;
@@ -20,9 +25,13 @@ pub use client::{Client, Subscription};
 pub use error::{Error, Result};
 pub use home::Home;
 pub use launch::{Role, termination};
-pub use prepare::{Draft, Mode, Preparer, Wanted, parse_time};
+pub use midwatch_protocol::Wanted;
+pub use notifications::try_channels;
+pub use prepare::{CATCH_UP, Draft, Mode, Preparer, RoutineDraft, parse_time, zone_name};
+pub use routines::{run_now, schedule_of};
+pub use service::{Service, keys_lost_at_reboot, lingering_note};
 pub use upkeep::{Swept, back_up, collect_garbage, restore_backup};
-pub use worker::{Foreground, Observer};
+pub use worker::{Finding, Foreground, Observer, Trial, rehearse};
 
 /// Serves as the supervisor or a worker until it is time to exit.
 pub fn serve(role: Role, home: &Home) -> Result<()> {

@@ -2,21 +2,42 @@
 
 use jiff::Timestamp;
 use midwatch_config::Env;
-use midwatch_protocol::{Answer, Author, Hold, Op, TaskId};
-use midwatch_queue::{Result, Store, StoredEnv};
+use midwatch_protocol::{Answer, Author, Hold, NewBatch, NewTask, Op, RoutineId, RoutineOp, TaskId};
+use midwatch_queue::{Error, Result, Store, StoredEnv, StoredRoutine};
 
 use crate::keyring::fingerprints;
+use crate::{authority, routines};
 
 /// Applies `op` within the caller's transaction, and returns the tasks that it made or touched.
 /// `secrets` are the author's secret variables, of which only fingerprints are stored.
 pub fn apply(store: &Store, op: &Op, author: &Author, secrets: &Env, now: Timestamp) -> Result<Vec<TaskId>> {
+    let agent = if let Author::Task(id) = author { Some(*id) } else { None };
+    agent.map_or(Ok(()), |agent| authority::authorise(store, agent, op))?;
+    // What an agent asks for runs in its own task's environment, whatever the op says.
+    let env_of = |plain: &Env| match agent {
+        Some(agent) => store.env(agent),
+        None => Ok(StoredEnv { plain: plain.clone(), secrets: fingerprints(secrets) }),
+    };
     let (id, name) = match op {
         Op::Submit(new) => {
             if matches!(author, Author::Person(_)) {
                 store.forget_personal_holds()?;
             }
-            let env = StoredEnv { plain: new.env.clone(), secrets: fingerprints(secrets) };
-            return store.submit(&new.tasks, new.batch.as_ref(), &env, author, now);
+            let ids = store.submit(&new.tasks, new.batch.as_ref(), &env_of(&new.env)?, author, now)?;
+            agent.map_or(Ok(()), |agent| ids.iter().try_for_each(|id| store.adopt(agent, *id)))?;
+            return Ok(ids);
+        }
+        Op::Routine(op) => {
+            let (ids, name) = change_routines(store, op, &env_of, agent, now)?;
+            ids.iter()
+                .try_for_each(|id| store.record_op(agent, author, &format!("{name} routine {id}"), now))?;
+            return Ok(ids);
+        }
+        Op::Notify(text) => {
+            let agent =
+                agent.ok_or_else(|| Error::Refused("only an agent sends its owner a message".into()))?;
+            store.send_message(agent, text, now)?;
+            (Some(agent), "notify")
         }
         Op::Stop(id) => {
             store.stop(*id, &format!("stopped by {author}"), now)?;
@@ -67,6 +88,69 @@ pub fn apply(store: &Store, op: &Op, author: &Author, secrets: &Env, now: Timest
     };
     store.record_op(id, author, name, now)?;
     Ok(id.into_iter().collect())
+}
+
+fn change_routines(
+    store: &Store,
+    op: &RoutineOp,
+    env_of: &dyn Fn(&Env) -> Result<StoredEnv>,
+    agent: Option<TaskId>,
+    now: Timestamp,
+) -> Result<(Vec<RoutineId>, &'static str)> {
+    let plan = |id| routines::plan_afresh(store, &store.routine(id)?, now).map(|()| id);
+    Ok(match op {
+        RoutineOp::Add { routine, env } => {
+            (vec![plan(store.add_routine(routine, &env_of(env)?, agent)?)?], "add")
+        }
+        RoutineOp::Declare { project, routines, env } => {
+            let (mut old, env, mut ids) = (store.declared_routines(project)?, env_of(env)?, Vec::new());
+            for routine in routines {
+                let Some(same) = old.extract_if(.., |old| old.routine.name == routine.name).next() else {
+                    ids.push(plan(store.add_routine(routine, &env, None)?)?);
+                    continue;
+                };
+                store.redefine_routine(same.id, routine, &env)?;
+                // Lost trust may be what paused it.
+                let revived = same.failures >= same.routine.job.failures_allowed();
+                if revived {
+                    store.resume_routine(same.id, env.secrets.clone())?;
+                }
+                let retimed =
+                    (&same.routine.trigger, &same.routine.job.tz) != (&routine.trigger, &routine.job.tz);
+                ids.push(if revived || retimed { plan(same.id)? } else { same.id });
+            }
+            old.iter().try_for_each(|gone| store.remove_routine(gone.id, now))?;
+            (ids, "declare")
+        }
+        RoutineOp::Pause(id) => (store.pause_routine(*id, "by request").map(|()| vec![*id])?, "pause"),
+        RoutineOp::Resume(id) => {
+            let was_paused = store.routine(*id)?.paused.is_some();
+            store.resume_routine(*id, env_of(&Env::default())?.secrets)?;
+            (vec![if was_paused { plan(*id)? } else { *id }], "resume")
+        }
+        RoutineOp::Remove(id) => (store.remove_routine(*id, now).map(|()| vec![*id])?, "rm"),
+    })
+}
+
+/// Queues a routine's tasks with its owner's environment and `extra`, within the caller's transaction.
+pub fn submit_for(
+    store: &Store,
+    stored: &StoredRoutine,
+    tasks: &[NewTask],
+    batch: Option<&NewBatch>,
+    extra: Env,
+    chain: u32,
+    now: Timestamp,
+) -> Result<Vec<TaskId>> {
+    stored.parent.map_or(Ok(()), |parent| store.check_room_below(parent))?;
+    let (mut env, newest) = (store.routine_env(stored.id)?, store.newest_id()?);
+    env.plain.0.extend(extra.0);
+    let ids = store.submit(tasks, batch, &env, &Author::Automatic(stored.label()), now)?;
+    for id in ids.iter().filter(|id| Some(**id) > newest) {
+        stored.parent.map_or(Ok(()), |parent| store.adopt(parent, *id))?;
+        store.charge_to_routine(*id, stored.id, chain)?;
+    }
+    Ok(ids)
 }
 
 fn try_providers_again(store: &Store, now: Timestamp) -> Result<()> {

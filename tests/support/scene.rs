@@ -215,6 +215,32 @@ impl Scene {
         until(state, || Some(self.task(id)).filter(|task| task["state"] == state))
     }
 
+    /// The history of a schedule (`cron`) or a rule (`on`), once it has `count` records.
+    pub fn history(&self, command: &str, id: &str, count: usize) -> Vec<Value> {
+        let history = || self.ok(&[command, "history", id, "--json"]).json().as_array().cloned();
+        until("the history grows", || history().filter(|runs| runs.len() >= count))
+    }
+
+    /// Puts a stand-in for a system program on the `PATH`. It adds its arguments to the mark of its name.
+    pub fn stand_in(&mut self, program: &str, then: &str) {
+        self.write("../stand-in", format!("#!/bin/sh\necho \"$*\" >> {}/{program}\n{then}\n", self.marks()));
+        // Written by another process, so that no thread of ours holds it open when it is run.
+        let install =
+            format!("mkdir -p ../bin && cp ../stand-in ../bin/{program} && chmod +x ../bin/{program}");
+        Ran::of(self.program("sh", &["-c", &install]).spawn().unwrap()).exits(0);
+        self.set("PATH", &format!("{}/bin:{}", self.root.display(), self.env["PATH"]));
+    }
+
+    /// Runs an example's script beside the repository, and plays the example's model from here on.
+    pub fn set_up_example(&mut self, name: &str, script: &str) -> String {
+        let folder = format!("{}/examples/{name}", env!("CARGO_MANIFEST_DIR"));
+        self.repo = self.root.join("example");
+        std::fs::create_dir(&self.repo).unwrap();
+        Ran::of(self.program("sh", &[&format!("{folder}/{script}")]).spawn().unwrap()).exits(0);
+        self.set("MIDWATCH_MODEL", &format!("script/{folder}/model.jsonl"));
+        folder
+    }
+
     /// A file as the task's branch has it.
     pub fn on_branch(&self, task: &Value, path: &str) -> String {
         self.git(&["show", &format!("{}:{path}", text(&task["branch"]))])

@@ -144,7 +144,7 @@ impl From<std::io::Error> for ToolError {
 }
 
 /// The first `required` of `properties` must be given.
-fn spec(name: &str, description: &str, required: usize, properties: Value) -> ToolSpec {
+pub fn spec(name: &str, description: &str, required: usize, properties: Value) -> ToolSpec {
     let required: Vec<_> =
         properties.as_object().into_iter().flat_map(|all| all.keys().take(required)).collect();
     let parameters = json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false});

@@ -55,6 +55,11 @@ impl Repository {
         &self.layout.root
     }
 
+    /// The folder that holds the refs, which linked worktrees share.
+    pub fn common_dir(&self) -> &Path {
+        &self.layout.common
+    }
+
     /// Git for this repository only, with no hooks, signing, prompts, optional locks or upkeep.
     pub fn git(&self) -> Command {
         let mut git = program::git(self.root(), &self.env);

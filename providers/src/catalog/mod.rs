@@ -80,14 +80,29 @@ impl<'a> Catalog<'a> {
                     list.keep(self.paths, &endpoint);
                     find_in(&list, &endpoint, id)?;
                 }
-                // A key may be allowed to call models and not to list them, which is a 403.
-                Err(fault) if fault.kind == FaultKind::BadKey && !fault.message.contains("HTTP 403") => {
+                Err(fault) if refuses_key(&fault) => {
                     return Err(ResolveError::Refused { provider: provider.id.into(), fault });
                 }
                 Err(_) => {}
             }
         }
         self.model(&provider, endpoint, id)
+    }
+
+    /// Shows a model's key to its provider, by asking for the list of models, which costs nothing.
+    /// The inner error says why there is no telling whether the key is good.
+    pub async fn try_key(&self, name: &str) -> Result<Result<(), String>, ResolveError> {
+        let provider = split(name).0;
+        if provider.eq_ignore_ascii_case("script") {
+            return Ok(Ok(()));
+        }
+        let provider = self.describe(provider)?;
+        match ModelList::fetch(&provider.endpoint()?, LIST_DEADLINE).await {
+            Err(fault) if refuses_key(&fault) => {
+                Err(ResolveError::Refused { provider: provider.id.into(), fault })
+            }
+            listed => Ok(listed.map(drop).map_err(|fault| fault.message)),
+        }
     }
 
     /// The provider's own list, from our copy while that is under a day old, unless `refresh`.
@@ -234,4 +249,9 @@ fn find_in(list: &ModelList, endpoint: &Endpoint, id: &str) -> Result<(), Resolv
     }
     let likely = nearest(id, list.models.iter().map(|model| model.id.as_str())).map(str::to_owned);
     Err(ResolveError::UnknownModel { provider: endpoint.id.clone(), model: id.into(), likely })
+}
+
+/// A key may be allowed to call models and not to list them, which is a 403.
+fn refuses_key(fault: &crate::Fault) -> bool {
+    fault.kind == FaultKind::BadKey && !fault.message.contains("HTTP 403")
 }

@@ -11,6 +11,7 @@ use reqwest::{Certificate, Client, NoProxy, Proxy, Response, Url};
 use crate::{Fault, FaultKind};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
+const POST_DEADLINE: Duration = Duration::from_secs(20);
 /// Shorter than most servers keep a connection, so that we seldom write to one as it closes.
 const KEEP_IDLE: Duration = Duration::from_secs(55);
 const MAX_BUNDLE: u64 = 4 << 20;
@@ -133,6 +134,25 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost"
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback() || ip.is_unspecified())
+}
+
+/// Posts a small body by the same route as a model call. The error leaves out the URL, which may be a secret.
+pub async fn post(
+    env: &Env,
+    ca_bundle: Option<&Path>,
+    url: &str,
+    headers: &[(&str, &str)],
+    body: String,
+) -> Result<(), String> {
+    let url = Url::parse(url).map_err(|error| format!("not a URL: {error}"))?;
+    let client = Route::from_env(env, ca_bundle).client(&url).map_err(|fault| fault.message)?;
+    let request =
+        headers.iter().fold(client.post(url), |request, (name, value)| request.header(*name, *value));
+    let response = request.body(body).timeout(POST_DEADLINE).send().await;
+    match response.map_err(|error| root_cause(&error.without_url()))?.status() {
+        status if status.is_success() => Ok(()),
+        status => Err(format!("HTTP {status}")),
+    }
 }
 
 /// The innermost error, which is the only one that says what happened.

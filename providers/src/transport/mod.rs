@@ -12,6 +12,7 @@ mod slots;
 pub(crate) use auth::Auth;
 #[cfg(test)]
 pub(crate) use client::cryptography;
+pub use client::post;
 pub(crate) use client::{Route, is_loopback};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use google::GoogleLogin;

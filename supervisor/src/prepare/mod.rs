@@ -2,8 +2,11 @@
 //! show at 23:00, not at 07:00.
 
 mod batch;
+mod each;
+mod formats;
 mod models;
 mod repositories;
+mod routine;
 mod times;
 
 use std::collections::{BTreeSet, HashMap};
@@ -12,26 +15,24 @@ use std::rc::Rc;
 
 use jiff::ZonedDateTime;
 use midwatch_agent::Rules;
-use midwatch_config::{Settings, Switch, TaskOptions, project_root};
+use midwatch_config::{Env, Settings, Switch, TaskOptions, project_root};
 use midwatch_protocol::{
     AgentWork, Attachment, Changes, Dependency, MAX_PROMPT_BYTES, NewBatch, NewTask, Priority, Spec,
-    Submission, Work, one_line,
+    Submission, Wanted, Work, one_line,
 };
 
+pub use self::batch::MAX_FILE_BYTES;
+pub use self::each::glob;
+pub use self::formats::{EXTENSIONS, extension};
 use self::models::Models;
 use self::repositories::Repositories;
+pub use self::routine::{CATCH_UP, RoutineDraft, is_still_declared, zone_name};
 pub use self::times::parse_time;
 use crate::{Error, Home, Result};
 
 pub const TITLE_WIDTH: usize = 72;
 /// One argument to `sh -c` cannot be much longer.
 const MAX_COMMAND_BYTES: usize = 120 << 10;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Wanted {
-    Prompt(String),
-    Shell(String),
-}
 
 /// A task as it was asked for.
 #[derive(Debug, Clone, PartialEq)]
@@ -62,6 +63,7 @@ pub struct Preparer<'a> {
     repositories: Repositories,
     sandbox_works: bool,
     uses_defaults: bool,
+    has_job_budget: bool,
     notes: BTreeSet<String>,
 }
 
@@ -82,6 +84,7 @@ impl<'a> Preparer<'a> {
             repositories: Repositories::default(),
             sandbox_works: mode == Mode::Foreground,
             uses_defaults: true,
+            has_job_budget: false,
             notes: BTreeSet::new(),
         }
     }
@@ -144,13 +147,24 @@ impl<'a> Preparer<'a> {
     /// Pins each base commit, and returns the submission with notes for the user.
     pub fn finish(self, tasks: Vec<NewTask>) -> Result<(Submission, Vec<String>)> {
         self.repositories.pin_bases()?;
+        Ok(self.finish_unpinned(tasks))
+    }
+
+    /// The owner's plain variables and the notes, for what is not queued now.
+    pub fn finish_routines(self) -> (Env, Vec<String>) {
+        let (submission, notes) = self.finish_unpinned(Vec::new());
+        (submission.env, notes)
+    }
+
+    /// Like `finish`, and changes nothing in any repository.
+    pub fn finish_unpinned(self, tasks: Vec<NewTask>) -> (Submission, Vec<String>) {
         let key_variables: Vec<_> = self
             .places
             .values()
             .flat_map(|(.., settings)| self.home.catalog(settings).key_variables())
             .collect();
         let env = self.home.split_env(&key_variables).0;
-        Ok((Submission { tasks, batch: self.batch, env }, self.notes.into_iter().collect()))
+        (Submission { tasks, batch: self.batch, env }, self.notes.into_iter().collect())
     }
 
     /// Checks changes to an existing task as its first options were checked.
@@ -247,8 +261,9 @@ impl<'a> Preparer<'a> {
         project: &Path,
         settings: &Settings,
     ) -> Result<AgentWork> {
-        let dollar_cap =
-            options.budget.is_some() || self.batch.as_ref().is_some_and(|batch| batch.budget.is_some());
+        let dollar_cap = options.budget.is_some()
+            || self.has_job_budget
+            || self.batch.as_ref().is_some_and(|batch| batch.budget.is_some());
         *options = std::mem::take(options).or(&Settings::built_in_task_options());
         let command = |name, line: &Option<String>| {
             let line = line.clone().filter(|line| !line.trim().is_empty());
@@ -399,7 +414,7 @@ fn dependency(name: &str, names: &HashMap<String, usize>) -> Result<Dependency> 
 }
 
 /// The first line that says something, up to the end of its first sentence if it is long.
-fn title_of(prompt: &str) -> String {
+pub fn title_of(prompt: &str) -> String {
     let line = prompt
         .lines()
         .map(|line| line.trim_start_matches(['#', '*', '-', '>', ' ', '\t']))

@@ -1,27 +1,35 @@
 //! The supervisor: one owner of state, one kind of event, and sleep until the next event or deadline.
 
+mod awake;
 mod clients;
+mod errands;
 mod pool;
 mod requests;
 mod rest;
 mod settings;
+mod watches;
+mod webhooks;
 
 use std::fs::File;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use midwatch_protocol::{Envelope, Hold, Request, Response};
+use midwatch_protocol::{Cause, Envelope, Hold, NoticeKind, Notification, Request, Response, RoutineId};
 use midwatch_queue::Store;
 use tokio::sync::mpsc;
 
+use self::awake::Awake;
 use self::clients::{Responder, Watchers};
+use self::errands::{Errand, Errands};
 use self::pool::{Pool, RunnerEvent};
 use self::settings::LiveSettings;
+use self::watches::Watches;
+use self::webhooks::Webhooks;
 use crate::client::stopped_marker;
 use crate::keyring::Keyring;
 use crate::link::Notice;
 use crate::socket::{self, SUPERVISOR};
-use crate::{Error, Home, Result, Role, launch, locks, log, upkeep};
+use crate::{Error, Home, Result, Role, launch, locks, log, routines, upkeep};
 
 /// Timers stand still while a laptop sleeps, so the wall clock is looked at again at least this often.
 const LONGEST_NAP: Duration = Duration::from_secs(30);
@@ -35,6 +43,10 @@ enum Happening {
     /// A client of another protocol version.
     Stranger(u32, Responder),
     Runner(RunnerEvent),
+    ErrandDone(Errand, Vec<String>),
+    /// Something changed in a folder that this rule watches.
+    Seen(RoutineId),
+    Webhook(webhooks::Call),
     SettingsTouched,
     Timer,
     Terminated,
@@ -53,6 +65,11 @@ struct Supervisor<'a> {
     keyring: Keyring,
     pool: Pool,
     watchers: Watchers,
+    errands: Errands,
+    watches: Watches,
+    webhooks: Webhooks,
+    awake: Awake,
+    happenings: mpsc::UnboundedSender<Happening>,
     /// The latest failure, while it lasts.
     trouble: Option<String>,
     low_on_space: bool,
@@ -90,7 +107,12 @@ pub async fn serve(home: &Home) -> Result<()> {
         store,
         settings,
         keyring,
-        pool: Pool::new(home.clone(), sender),
+        pool: Pool::new(home.clone(), sender.clone()),
+        errands: Errands::new(home.clone(), sender.clone()),
+        watches: Watches::default(),
+        webhooks: Webhooks::default(),
+        awake: Awake::default(),
+        happenings: sender,
         watchers: Watchers::default(),
         trouble: None,
         low_on_space: false,
@@ -102,6 +124,8 @@ pub async fn serve(home: &Home) -> Result<()> {
     };
     let woken = supervisor.store.wake(Hold::Key, Timestamp::now());
     supervisor.note(woken.map_err(Into::into));
+    let listening = supervisor.listen_for_rules();
+    supervisor.note(listening);
     supervisor.handle(Happening::Timer);
     supervisor.rest.postpone();
     let mut alarm = supervisor.next_alarm();
@@ -125,6 +149,8 @@ pub async fn serve(home: &Home) -> Result<()> {
         }
     }
     accepting.abort();
+    // A successor needs the port.
+    supervisor.webhooks.sync(None, &supervisor.happenings);
     socket::remove(&home.paths, SUPERVISOR);
     supervisor.leave(lock).await
 }
@@ -162,8 +188,15 @@ impl Supervisor<'_> {
             }
             Happening::SettingsTouched => {
                 self.settings.reload(self.home);
-                self.store.wake(Hold::Settings, Timestamp::now()).map_err(Into::into)
+                self.listen_for_rules()
+                    .and_then(|()| Ok(self.store.wake(Hold::Settings, Timestamp::now())?))
             }
+            Happening::ErrandDone(errand, problems) => {
+                self.errands.finish(errand, problems);
+                Ok(())
+            }
+            Happening::Seen(id) => self.watches.collect(&self.store, id),
+            Happening::Webhook(call) => call.take(&self.store),
             Happening::Timer => self.tick(),
             Happening::Terminated => {
                 self.exit = Some(Exit::Stop);
@@ -199,8 +232,21 @@ impl Supervisor<'_> {
     fn move_on(&mut self) -> Result<()> {
         self.store.advance(Timestamp::now())?;
         let dispatched = self.dispatch();
+        if self.pool.busy() > 0 {
+            self.awake.set(self.home, self.settings.current.keep_awake);
+        }
         self.watchers.update(&self.store)?;
+        self.errands.start_due(&self.store, &self.keyring, &self.settings.current)?;
         dispatched
+    }
+
+    /// Watches the folders, and opens the port, that the rules need.
+    fn listen_for_rules(&mut self) -> Result<()> {
+        let rules = self.store.active_rules()?;
+        let has_webhook =
+            rules.iter().any(|rule| matches!(rule.routine.trigger.cause(), Some(Cause::Webhook { .. })));
+        self.webhooks.sync(has_webhook.then_some(self.settings.current.webhook_listen), &self.happenings);
+        self.watches.sync(self.home, &self.store, &rules, &self.happenings)
     }
 
     fn dispatch(&mut self) -> Result<()> {
@@ -236,6 +282,11 @@ impl Supervisor<'_> {
         if let Some(why) = why.as_ref().filter(|_| !self.low_on_space) {
             log::write(&self.home.paths, format!("dispatch is paused: {why}"));
             self.sweep(Duration::ZERO);
+            let (title, body) = ("no task can start".into(), why.clone());
+            let notification =
+                Notification { kind: NoticeKind::Paused, task: None, title, body, local_only: false };
+            let told = self.store.notify(&notification, Timestamp::now());
+            self.note(told.map_err(Into::into));
         }
         self.low_on_space = why.is_some();
         Ok(why)
@@ -245,13 +296,22 @@ impl Supervisor<'_> {
         self.trouble = None;
         let limits = self.settings.current.limits.clone();
         self.pool.tend(&self.store, limits.lease.0)?;
+        // Not at each task's end, since the next often follows at once.
+        if self.pool.busy() == 0 {
+            self.awake.set(self.home, false);
+        }
+        routines::replan_after_clock_step(&self.store, Timestamp::now())?;
         if self.low_on_space {
             self.why_paused()?;
         }
         if Instant::now() >= self.next_sweep() {
             self.sweep(limits.keep_checkouts.0);
         }
-        if self.store.has_unsettled_work()? || self.store.next_due()?.is_some() || !self.watchers.is_empty() {
+        if self.store.needs_supervisor()?
+            || self.store.has_unsettled_work()?
+            || self.store.next_due()?.is_some()
+            || !self.watchers.is_empty()
+        {
             self.last_activity = Instant::now();
         } else if self.last_activity.elapsed() >= limits.idle_exit.0 {
             self.exit = Some(Exit::Stop);
@@ -279,7 +339,8 @@ impl Supervisor<'_> {
 
     fn next_alarm(&self) -> Instant {
         let limits = &self.settings.current.limits;
-        let due = self.store.next_due().ok().flatten();
+        let due =
+            self.store.next_due().ok().flatten().into_iter().chain(self.errands.next_due(&self.store)).min();
         let naps = [
             self.rest.nap().filter(|_| self.pool.is_empty()),
             due.map(|due| Timestamp::now().duration_until(due).try_into().unwrap_or(Duration::ZERO))

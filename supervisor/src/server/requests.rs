@@ -59,8 +59,13 @@ impl Supervisor<'_> {
                 let ids = self
                     .store
                     .apply_once(ticket, now, || ops::apply(&self.store, &op, &author, &secrets, now))?;
-                if let Op::Stop(id) = *op {
-                    self.pool.ring(id);
+                match *op {
+                    Op::Stop(id) => self.pool.ring(id),
+                    Op::Routine(_) => {
+                        let listening = self.listen_for_rules();
+                        self.note(listening);
+                    }
+                    _ => {}
                 }
                 Response::Done(ids)
             }
@@ -79,7 +84,15 @@ impl Supervisor<'_> {
                 workers: self.settings.current.workers,
                 busy: self.pool.busy(),
                 paused: self.why_paused()?,
-                warnings: self.settings.warnings().chain(self.trouble.clone()).collect(),
+                warnings: self
+                    .settings
+                    .warnings()
+                    .chain(self.trouble.clone())
+                    .chain(self.errands.warnings())
+                    .chain(self.watches.warnings())
+                    .chain(self.webhooks.warning.clone())
+                    .collect(),
+                webhooks: self.webhooks.address(),
             }),
         })
     }

@@ -16,6 +16,7 @@ use midwatch_queue::Release;
 use super::flags;
 use super::gate::Gate;
 use super::job::Job;
+use super::task_tools::Desk;
 use super::workspace::{Workspace, blocking};
 use crate::prepare::TITLE_WIDTH;
 use crate::{Error, Result};
@@ -90,7 +91,8 @@ impl AgentTask<'_> {
             )));
         }
 
-        let brief = self.brief()?;
+        let desk = Desk::new(job);
+        let brief = Brief { extra_tools: desk.tools(), ..self.brief()? };
         let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
         let mut red_checks = 0;
         for entry in job.seat.store.journal(job.id(), 0) {
@@ -120,7 +122,10 @@ impl AgentTask<'_> {
                 agent::Outcome::Asked(question) => return Ok(self.park_on(&question)),
                 agent::Outcome::Outage { reason } => return Ok(job.retry(&reason, AFTER_AN_OUTAGE)),
                 agent::Outcome::Limit => return Ok(gate.after_limit()),
-                agent::Outcome::Yielded => return Ok(Release::Requeue),
+                agent::Outcome::Yielded => match self.sleep(desk.wake_at.take()).await {
+                    Some(release) => return Ok(release),
+                    None => continue,
+                },
             };
             *self.findings.borrow_mut() = Findings { message: Some(message), verified: None };
             let Some(check) = &self.work.verify else {
@@ -259,6 +264,23 @@ impl AgentTask<'_> {
             tokio::time::sleep(wait().min(Duration::from_secs(30))).await;
         }
         Ok(None)
+    }
+
+    /// A queued task parks and frees its slot. A `run` has no slot: it sleeps here, and gives `None`.
+    async fn sleep(&self, until: Option<Timestamp>) -> Option<Release> {
+        let Some(until) = until else { return Some(Release::Requeue) };
+        if !self.job.is_foreground() {
+            return Some(Release::Park {
+                hold: Hold::Sleep,
+                reason: "it chose to sleep".into(),
+                until: Some(until),
+            });
+        }
+        while Timestamp::now() < until && !self.job.seat.store.has_slept_enough(self.job.id()).unwrap_or(true)
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        None
     }
 
     fn park_for(&self, unavailable: &Unavailable) -> Release {

@@ -60,6 +60,12 @@ impl<'a> Gate<'a> {
             Some(Limit::Task(cap)) => end(format!(
                 "its budget of {cap} has no room for another turn; `{resume} --budget USD` continues it"
             )),
+            Some(Limit::Ancestor(payer, cap)) => end(format!(
+                "it is paid from task {payer}'s budget of {cap}, which has no room for another turn"
+            )),
+            Some(Limit::Routine(cap)) => end(format!(
+                "its --job-budget of {cap} has no room for another turn until earlier spending leaves the window"
+            )),
             Some(Limit::TaskTokens(cap)) => end(format!(
                 "its model has no known price and it reached limits.task_tokens ({cap}); raise that, then `{resume}`"
             )),

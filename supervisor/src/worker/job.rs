@@ -13,7 +13,7 @@ use midwatch_queue::{Lease, Release, Store};
 use super::door::Door;
 use super::{agent_task, shell_task};
 use crate::link::Assignment;
-use crate::{Error, Home, Result};
+use crate::{Error, Home, Result, log, routines};
 
 /// Also the most running time that a crash can leave uncounted.
 const RENEW_EVERY: Duration = Duration::from_secs(5);
@@ -83,6 +83,11 @@ impl<'a> Job<'a> {
             job.renew()?;
             store.release(lease, &release, Timestamp::now())
         })?;
+        if job.spec.checkout().is_some()
+            && let Err(error) = routines::retire_superseded_branches(store, lease.task, &job.plain_env)
+        {
+            log::write(&seat.home.paths, format!("a superseded branch stays: {error}"));
+        }
         seat.observer.changed(store);
         Ok(())
     }

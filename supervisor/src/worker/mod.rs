@@ -6,7 +6,10 @@ mod flags;
 mod foreground;
 mod gate;
 mod job;
+mod policy;
+mod rehearsal;
 mod shell_task;
+mod task_tools;
 mod workspace;
 
 use std::time::Duration;
@@ -17,6 +20,7 @@ use self::door::Door;
 pub use self::foreground::Foreground;
 pub use self::job::Observer;
 use self::job::{Job, Seat};
+pub use self::rehearsal::{Finding, Trial, rehearse};
 use crate::keyring::Keyring;
 use crate::{Client, Home, Result, Role, launch, locks, log, socket};
 

@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use midwatch_config::{Settings, digest};
 use midwatch_isolation::{
     self as isolation, Bundle, Checkout, CheckoutPlan, Command, Output, Policy, Repository, Sandbox,
-    branch_name, protected_paths,
+    branch_name,
 };
-use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Network, Step, Task, TaskId};
+use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Step, Task, TaskId};
 use midwatch_queue::SavedWork;
 
 use super::job::Job;
+use super::policy::Site;
 use crate::{Error, Result, locks};
 
 const SETUP_DONE: &str = "setup-done";
@@ -129,30 +130,10 @@ impl<'a> Workspace<'a> {
     }
 
     fn policy(&self) -> Policy {
-        let (job, work, paths) = (self.job, self.work, &self.job.seat.home.paths);
-        let private = self.private.get();
-        let workdir = private.map_or(&*job.spec.dir, |private| private.checkout.dir());
-        let mut env = job.plain_env.0.clone();
-        let passed = self.settings.sandbox.pass_env.iter();
-        env.extend(passed.filter_map(|name| Some((name.clone(), job.whole_env.get(name)?.to_owned()))));
-        let borrowed = private.map(|private| private.repository.readable_paths()).unwrap_or_default();
-        Policy {
-            confined: !work.unconfined,
-            workdir: workdir.into(),
-            read_only: work.read_only,
-            scratch: self.folder.join("scratch"),
-            caches: paths.project_caches(&job.spec.project),
-            read: [work.read.clone(), borrowed].concat(),
-            write: work.write.clone(),
-            hidden: vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()],
-            protected: if private.is_some() { Vec::new() } else { protected_paths(workdir) },
-            network: match &work.network {
-                Network::Off => isolation::Network::Off,
-                Network::On => isolation::Network::On,
-                Network::Hosts(hosts) => isolation::Network::Hosts(hosts.clone()),
-            },
-            env,
-        }
+        let Job { seat, spec, plain_env, whole_env, .. } = self.job;
+        let (work, settings, folder) = (self.work, self.settings, &self.folder);
+        Site { paths: &seat.home.paths, spec, work, settings, plain_env, whole_env, folder }
+            .policy(self.private.get().map(|private| (&private.repository, &private.checkout)))
     }
 
     /// Runs the setup command once for a checkout, with the network. Returns its output if it failed.

@@ -1,0 +1,47 @@
+//! What an agent task's sandbox allows.
+
+use std::path::Path;
+
+use midwatch_config::{Env, Paths, Settings};
+use midwatch_isolation::{self as isolation, Checkout, Policy, Repository, protected_paths};
+use midwatch_protocol::{AgentWork, Network, Spec};
+
+pub struct Site<'a> {
+    pub paths: &'a Paths,
+    pub spec: &'a Spec,
+    pub work: &'a AgentWork,
+    pub settings: &'a Settings,
+    pub plain_env: &'a Env,
+    pub whole_env: &'a Env,
+    /// The task's own folder.
+    pub folder: &'a Path,
+}
+
+impl Site<'_> {
+    /// With no `private` checkout, the task works in place.
+    pub fn policy(&self, private: Option<(&Repository, &Checkout)>) -> Policy {
+        let Self { paths, spec, work, .. } = self;
+        let workdir = private.map_or(&*spec.dir, |(_, checkout)| checkout.dir());
+        let mut env = self.plain_env.0.clone();
+        let passed = self.settings.sandbox.pass_env.iter();
+        env.extend(passed.filter_map(|name| Some((name.clone(), self.whole_env.get(name)?.to_owned()))));
+        let borrowed = private.map(|(repository, _)| repository.readable_paths()).unwrap_or_default();
+        Policy {
+            confined: !work.unconfined,
+            workdir: workdir.into(),
+            read_only: work.read_only,
+            scratch: self.folder.join("scratch"),
+            caches: paths.project_caches(&spec.project),
+            read: [work.read.clone(), borrowed].concat(),
+            write: work.write.clone(),
+            hidden: vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()],
+            protected: if private.is_some() { Vec::new() } else { protected_paths(workdir) },
+            network: match &work.network {
+                Network::Off => isolation::Network::Off,
+                Network::On => isolation::Network::On,
+                Network::Hosts(hosts) => isolation::Network::Hosts(hosts.clone()),
+            },
+            env,
+        }
+    }
+}
