@@ -16,6 +16,8 @@ pub enum Showing {
     Result { full: bool },
     /// The journal is progress, on stderr. Only a shell task's own output goes to stdout.
     Progress,
+    /// Progress even when JSON is wanted, since the result is something else.
+    Aside,
 }
 
 pub struct Reader<'a> {
@@ -36,16 +38,14 @@ impl<'a> Reader<'a> {
             let entry = entry?;
             self.shown.set(entry.seq);
             match (&entry.event, self.showing) {
-                _ if self.ui.wants_json() => self.ui.json(&entry),
+                _ if self.ui.wants_json() && self.showing != Showing::Aside => self.ui.json(&entry),
                 (Event::Output { text }, _) => self.ui.text(text),
                 (event, Showing::Result { full }) => {
                     view::narrate(event, full).iter().for_each(|line| self.ui.line(line))
                 }
                 // The last message is the result, which comes at the end.
-                (Event::Turn(turn), Showing::Progress) if turn.calls.is_empty() => {}
-                (event, Showing::Progress) => {
-                    view::narrate(event, false).iter().for_each(|line| self.ui.progress(line))
-                }
+                (Event::Turn(turn), _) if turn.calls.is_empty() => {}
+                (event, _) => view::narrate(event, false).iter().for_each(|line| self.ui.progress(line)),
             }
         }
         self.ui.flush();

@@ -60,6 +60,10 @@ impl Line {
         indented
     }
 
+    pub fn unstyled(&self) -> String {
+        self.render(false)
+    }
+
     fn width(&self) -> usize {
         self.0.iter().map(|(_, text)| printable(text).width()).sum()
     }

@@ -5,6 +5,7 @@
 
 mod support;
 
+mod accepting;
 mod bad_input;
 mod batches;
 mod budgets;
@@ -24,3 +25,5 @@ mod rules;
 mod schedules;
 mod secrets;
 mod subtasks;
+mod reviewing;
+mod third_party;

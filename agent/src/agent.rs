@@ -17,6 +17,8 @@ pub struct Brief {
     pub attachments: Vec<Attachment>,
     pub verify: Option<String>,
     pub read_only: bool,
+    /// The checkout is someone else's work, so its instruction files are not obeyed.
+    pub foreign: bool,
     pub network: Network,
     pub today: String,
     pub effort: Option<Effort>,

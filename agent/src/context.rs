@@ -41,7 +41,7 @@ pub(crate) async fn first_message(
 }
 
 fn instructions(name: &str, brief: &Brief, files: &Files, room: usize) -> Option<String> {
-    if brief.rules.judge("read", &[Subject::Read(name)], files) != Verdict::Allow {
+    if brief.foreign || brief.rules.judge("read", &[Subject::Read(name)], files) != Verdict::Allow {
         return None;
     }
     let mut bytes = Vec::new();

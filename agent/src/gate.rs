@@ -37,6 +37,16 @@ impl From<Halt> for Setback {
 }
 
 impl Setback {
+    pub fn explain(&self, model: &str) -> String {
+        match self {
+            Self::Unavailable(unavailable) => unavailable.why.clone(),
+            Self::Outage(why) | Self::Halt(Halt(why)) => why.clone(),
+            Self::Rejected(fault) => fault.message.clone(),
+            Self::NotLocal => format!("{model} is not on this machine, and the task is local-only"),
+            Self::Limit => "a limit was reached".into(),
+        }
+    }
+
     pub(crate) fn unfit(why: String) -> Self {
         Self::Rejected(Fault::new(FaultKind::BadRequest, why))
     }
@@ -210,4 +220,22 @@ pub async fn ask_once(
     let (text, charge) = (reply.text().to_owned(), reply.charge());
     host.settle(reply.grant, charge, None)?;
     Ok(text)
+}
+
+/// A gated call whose reply is journalled, as the event that `read` makes of it, together with its charge.
+pub async fn ask_and_record(
+    host: &dyn Host,
+    model: &mut Model,
+    purpose: Purpose,
+    system: &str,
+    text: &str,
+    max_output: u64,
+    read: &dyn Fn(&str) -> Event,
+) -> Result<Event, Setback> {
+    Retries::new(host, Patience::SHORT).prepare(model).await?;
+    let reply =
+        aside(Retries::new(host, Patience::SHORT), model, purpose, system, text.into(), max_output).await?;
+    let (event, charge) = (read(reply.text()), reply.charge());
+    host.settle(reply.grant, charge, Some(&event))?;
+    Ok(event)
 }

@@ -29,16 +29,6 @@ fn is_outage(setback: &Setback) -> bool {
     matches!(setback, Setback::Outage(_))
 }
 
-fn explain(model: &str, setback: &Setback) -> String {
-    match setback {
-        Setback::Unavailable(unavailable) => unavailable.why.clone(),
-        Setback::Outage(why) | Setback::Halt(Halt(why)) => why.clone(),
-        Setback::Rejected(fault) => fault.message.clone(),
-        Setback::NotLocal => format!("{model} is not on this machine, and the task is local-only"),
-        Setback::Limit => "a limit was reached".into(),
-    }
-}
-
 impl Agent<'_> {
     /// Records a turn or an ending, or else says why the run must stop for now.
     pub(crate) async fn take_turn(&mut self) -> Result<Option<Outcome>, Halt> {
@@ -48,7 +38,7 @@ impl Agent<'_> {
         let mut setbacks: Vec<(usize, Setback)> = Vec::new();
         while let Some(seat) = queue.pop_front() {
             let patience = if queue.is_empty() { Patience::FULL } else { Patience::SHORT };
-            let why = setbacks.last().map(|(seat, setback)| explain(&self.seats[*seat].model.name, setback));
+            let why = setbacks.last().map(|(seat, setback)| setback.explain(&self.seats[*seat].model.name));
             self.current = seat;
             let setback = match self.turn_from_current(patience, why).await {
                 Ok(()) => return Ok(None),
@@ -69,7 +59,7 @@ impl Agent<'_> {
 
     fn no_model_answered(&mut self, setbacks: Vec<(usize, Setback)>) -> Result<Option<Outcome>, Halt> {
         let reasons: Vec<_> =
-            setbacks.iter().map(|(seat, setback)| explain(&self.seats[*seat].model.name, setback)).collect();
+            setbacks.iter().map(|(seat, setback)| setback.explain(&self.seats[*seat].model.name)).collect();
         let reason = if reasons.is_empty() { "the task has no model".into() } else { reasons.join("; ") };
         if setbacks.iter().any(|(_, setback)| is_outage(setback)) {
             return Ok(Some(Outcome::Outage { reason }));

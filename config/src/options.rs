@@ -59,6 +59,9 @@ pub struct TaskOptions {
     /// The check that decides whether the task is done
     #[arg(long, value_name = "CMD")]
     pub verify: Option<String>,
+    /// A second model that judges the diff against the task, and can send it back once
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    pub goal_model: Option<String>,
 
     /// The most to spend, in dollars [default: 5]
     #[arg(long, value_name = "USD")]
@@ -130,7 +133,7 @@ impl TaskOptions {
             })+ };
         }
         fill!(title model effort local_only priority at deadline key setup verify budget max_turns timeout);
-        fill!(retries network read_only sandbox repo base with_changes in_place);
+        fill!(goal_model retries network read_only sandbox repo base with_changes in_place);
         join!(after tag read write copy);
         if self.fallback.is_empty() {
             self.fallback.clone_from(&fallback.fallback);

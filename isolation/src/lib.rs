@@ -37,8 +37,8 @@ pub use enforcement::{Enforcement, KernelLimits, probe};
 pub use error::{Error, FileError};
 pub use files::Files;
 pub use git::{
-    Bundle, Change, ChangeStatus, Checkout, CheckoutPlan, DIFF_CUT, GitError, Repository, branch_name,
-    protected_paths,
+    Bundle, Change, ChangeStatus, Checkout, CheckoutPlan, DIFF_CUT, GitError, Landing, Merge, Merged,
+    Repository, branch_name, protected_paths,
 };
 pub use paths::remove_tree;
 pub use policy::{Network, Policy};

@@ -55,6 +55,18 @@ pub enum Event {
         passed: bool,
         output: String,
     },
+    /// The goal check's verdict on `subject`, a digest of the task and diff. `None` if it gave none.
+    Judged {
+        model: String,
+        subject: String,
+        met: Option<bool>,
+        why: String,
+    },
+    /// Commits of the files that an in-place task began with, and of those that it has left so far.
+    Snapshot {
+        before: String,
+        after: String,
+    },
     /// What a shell task printed.
     Output {
         text: String,
@@ -126,6 +138,10 @@ pub enum Speaker {
     Person,
     /// The output of a red check.
     Verify,
+    /// What the goal check found missing.
+    Judge,
+    /// Why the final answer does not match its schema.
+    Schema,
     /// A nudge or warning from the loop.
     Midwatch,
 }

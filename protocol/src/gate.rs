@@ -42,6 +42,7 @@ pub enum Purpose {
     Turn,
     Compaction,
     Title,
+    GoalCheck,
 }
 
 /// Leave to make one call, with its worst case reserved.

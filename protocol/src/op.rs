@@ -27,6 +27,20 @@ pub enum Op {
     },
     Remove(TaskId),
     Restore(TaskId),
+    Decide {
+        id: TaskId,
+        decision: crate::Decision,
+    },
+    /// `repository` is the git folder that its worktrees share.
+    Comment {
+        repository: std::path::PathBuf,
+        remarks: Vec<crate::Remark>,
+    },
+    AnswerComment {
+        id: i64,
+        status: Option<crate::CommentStatus>,
+        text: Option<String>,
+    },
     Pause,
     Resume,
     /// A key was stored, so tasks that wait for one may go on.

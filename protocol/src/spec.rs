@@ -57,6 +57,13 @@ pub struct AgentWork {
     pub untitled: bool,
     pub setup: Option<String>,
     pub verify: Option<String>,
+    pub goal_model: Option<String>,
+    /// The JSON Schema that the final answer must match.
+    pub output_schema: Option<serde_json::Value>,
+    /// Whether to record, in place, the files before and after.
+    pub snapshots: bool,
+    /// The checkout is someone else's work, so its instruction files are not obeyed.
+    pub foreign: bool,
     pub budget: Usd,
     pub max_turns: u32,
     pub network: Network,
@@ -83,6 +90,14 @@ pub struct CheckoutSpec {
     /// The branch that the work is meant for, if the base was named by one.
     pub target: Option<String>,
     pub copy: Vec<String>,
+    pub repairs: Option<Repair>,
+}
+
+/// The base is another task's work, put on top of the commit `onto`, and this task takes its place.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Repair {
+    pub task: TaskId,
+    pub onto: String,
 }
 
 /// A task that is not in the queue yet.

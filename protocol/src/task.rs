@@ -72,7 +72,7 @@ words!(Kind { Agent = "agent", Shell = "shell" });
 
 words!(
     /// How the user dealt with an ended task.
-    Review { Accepted = "accepted", Rejected = "rejected", Superseded = "superseded" }
+    Review { Accepted = "accepted", Rejected = "rejected", Superseded = "superseded", Seen = "seen" }
 );
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ mod gate;
 mod journal;
 mod leases;
 mod outbox;
+mod morning;
 mod read;
 mod routines;
 mod signals;

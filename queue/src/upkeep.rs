@@ -53,6 +53,8 @@ impl Store {
             }
             self.exec("DELETE FROM tickets WHERE at <= ?", [Time(now - Duration::from_secs(3600))])?;
             self.exec("DELETE FROM runs WHERE at <= ? AND (task_id IS NULL OR task_id NOT IN (SELECT id FROM tasks))", [Time(before)])?;
+            // Some name commits that are on no branch, which git prunes in time.
+            self.exec("DELETE FROM git_answers WHERE at <= ?", [Time(now - Duration::from_secs(86_400))])?;
             if !ids.is_empty() {
                 self.exec(
                     "DELETE FROM ledger WHERE at <= ? AND task_id NOT IN (SELECT id FROM tasks)

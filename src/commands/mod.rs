@@ -1,15 +1,18 @@
 //! One file for each command, or for a few that share their arguments.
 
+mod accept;
 mod add;
 mod answer;
 mod attach;
 mod backup;
+mod bot;
 mod change;
 mod config;
 mod cost;
 mod cron;
 mod daemon;
 mod demo;
+mod diff;
 mod doctor;
 mod dry_run;
 mod gc;
@@ -21,6 +24,8 @@ mod models;
 mod notify;
 mod on;
 mod routines;
+mod report;
+mod review;
 mod run;
 mod show;
 mod trust;
@@ -70,6 +75,20 @@ commands! {
     Approve(answer::Approve),
     /// Refuse the call that a task is waiting on
     Deny(answer::Deny),
+    /// Show all that waits for you, most urgent first
+    Report(report::Report),
+    /// Show what a task changed
+    Diff(diff::Diff),
+    /// Merge tasks' branches, checking each merged result first
+    Accept(accept::Accept),
+    /// Turn tasks' work down
+    Reject(accept::Reject),
+    /// Have a read-only agent comment on a diff
+    Review(review::Review),
+    /// List and answer review comments
+    Comments(review::Comments),
+    /// Print a task's conversation as Markdown or JSON Lines, or write its patch
+    Export(diff::Export),
     /// End tasks, keeping their work on a branch
     Stop(change::Stop),
     /// Take a task up again from where it stopped

@@ -24,20 +24,23 @@ pub struct Run {
     resume: Option<TaskId>,
     #[command(flatten)]
     options: TaskOptions,
+    #[command(flatten)]
+    bot: super::bot::Bot,
 }
 
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let (Self { prompt, resume, options }, ui) = (self, context.ui);
+        let (Self { prompt, resume, options, bot }, ui) = (self, context.ui);
+        bot.check_outputs()?;
         let prompt = prompt.map(|prompt| context.text_argument(prompt)).transpose()?;
         let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Foreground, None);
         let store = context.home.open_store()?;
         let foreground = match resume {
-            Some(id) => Foreground::Resume {
-                id,
-                message: prompt,
-                changes: preparer.changes(&store.spec(id)?, options, None)?,
-            },
+            Some(id) => {
+                let spec = store.spec(id)?;
+                bot.check_resumed(&spec)?;
+                Foreground::Resume { id, message: prompt, changes: preparer.changes(&spec, options, None)? }
+            }
             None => {
                 let draft = Draft {
                     wanted: Wanted::Prompt(prompt.unwrap_or_default()),
@@ -45,20 +48,26 @@ impl Run {
                     attachments: Vec::new(),
                 };
                 let mut task = preparer.task(draft, &HashMap::new())?;
+                bot.shape(context, &mut task)?;
                 wait_for_its_turn(context, &store, &mut task)?;
                 let (submission, notes) = preparer.finish(vec![task])?;
                 notes.iter().for_each(|note| ui.note(note));
                 Foreground::New(submission)
             }
         };
-        let terminal = |id, after| Terminal { ui, reader: Reader::new(ui, id, after, Showing::Progress) };
+        let terminal = |id, after| Terminal::new(ui, id, after, Showing::Progress);
         let (mut task, interrupted) = foreground.run(context.home, &store, terminal)?;
         if !task.is_settled() {
             // Its key named a task that is under way, or a late message sent it back to the queue.
             context.client().wait(&[task.id])?;
             task = store.task(task.id)?;
         }
+        let written = bot.write(context, &store, &task);
         conclude(ui, &task);
+        if let Err(error) = written {
+            ui.error(&error.to_string());
+            return Ok(Exit::Failed);
+        }
         Ok(if interrupted && task.state != State::Completed { Exit::Interrupted } else { Exit::of(&task) })
     }
 }
@@ -87,9 +96,15 @@ fn wait_for_its_turn(context: &Context, store: &Store, task: &mut NewTask) -> Re
     Ok(())
 }
 
-struct Terminal<'a> {
+pub struct Terminal<'a> {
     ui: &'a Ui,
     reader: Reader<'a>,
+}
+
+impl<'a> Terminal<'a> {
+    pub fn new(ui: &'a Ui, id: TaskId, after: i64, showing: Showing) -> Self {
+        Self { ui, reader: Reader::new(ui, id, after, showing) }
+    }
 }
 
 #[async_trait(?Send)]

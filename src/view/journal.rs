@@ -25,7 +25,9 @@ pub fn narrate(event: &Event, full: bool) -> Option<Line> {
         Event::Started { attempt: 2.., host } => Line::new(DIM, format!("taken up again on {host}")),
         Event::System { text } if full => Line::new(DIM, format!("system:{}", below(text))),
         Event::User { text, from: Speaker::Person } => Line::new(BOLD, "you: ").and(PLAIN, text),
-        Event::User { text, from: Speaker::Midwatch } => Line::new(WARN, format!("midwatch: {text}")),
+        Event::User { text, from: Speaker::Midwatch | Speaker::Schema } => {
+            Line::new(WARN, format!("midwatch: {text}"))
+        }
         Event::User { text, .. } if full => Line::new(BOLD, "task:").and(PLAIN, below(text)),
         Event::Turn(turn) => {
             let reasoning =
@@ -66,6 +68,8 @@ pub fn narrate(event: &Event, full: bool) -> Option<Line> {
                 .and(PLAIN, format!(": {command}"))
                 .and(DIM, if *passed && !full { String::new() } else { below(output) })
         }
+        Event::Judged { met: Some(true), .. } => Line::new(GOOD, "the goal check is satisfied"),
+        Event::Judged { why, .. } => Line::new(WARN, "goal check: ").and(PLAIN, why),
         Event::Output { text } => Line::plain(text.trim_end()),
         Event::Note { text } => Line::new(WARN, "note: ").and(PLAIN, text),
         _ => return None,

@@ -1,7 +1,11 @@
 //! How tasks and journals read on a terminal.
 
+pub mod comments;
+pub mod html;
 mod journal;
+pub mod markdown;
+pub mod report;
 mod task;
 
 pub use journal::narrate;
-pub use task::{cost, duration, local_time, state, summary};
+pub use task::{cost, count, duration, local_time, state, summary};

@@ -22,6 +22,10 @@ pub fn cost(task: &Task) -> String {
     }
 }
 
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub fn duration(millis: u64) -> String {
     match millis / 1000 {
         0..10 => format!("{:.1}s", millis as f64 / 1000.0),
@@ -51,7 +55,7 @@ pub fn summary(task: &Task) -> Line {
         line = line.and(PLAIN, format!(": {reason}"));
     }
     if task.turns > 0 && task.is_settled() {
-        let turns = if task.turns == 1 { "1 turn".into() } else { format!("{} turns", task.turns) };
+        let turns = count(task.turns as usize, "turn");
         line = line.and(DIM, format!(" ({turns}, {}, {})", cost(task), duration(task.running_ms)));
     }
     task.flags.iter().fold(line, |line, flag| line.and(WARN, format!("\n  flag: {flag}")))

@@ -16,11 +16,13 @@ const MOST_SCHEDULES: usize = 3;
 pub fn child_task(parent: &Task, spec: &Spec, prompt: String, checkout: CheckoutSpec) -> NewTask {
     let inherited = spec.agent().cloned().unwrap_or_default();
     let copy = spec.checkout().map(|own| own.copy.clone()).unwrap_or_default();
-    let (title, checkout) = (title_of(&prompt), Some(CheckoutSpec { copy, ..checkout }));
+    let (title, checkout) = (title_of(&prompt), Some(CheckoutSpec { copy, repairs: None, ..checkout }));
     let work = AgentWork {
         prompt,
         attachments: Vec::new(),
         untitled: false,
+        output_schema: None,
+        snapshots: false,
         unconfined: false,
         checkout,
         ..inherited
@@ -43,7 +45,7 @@ pub fn fresh_checkout(spec: &Spec, env: &Env) -> crate::Result<CheckoutSpec> {
     let target = spec.checkout().map_or_else(|| repository.current_branch(), |own| Ok(own.target.clone()))?;
     let base = repository.resolve(target.as_deref().unwrap_or("HEAD"))?;
     repository.pin(&base)?;
-    Ok(CheckoutSpec { base, target, copy: Vec::new() })
+    Ok(CheckoutSpec { base, target, ..CheckoutSpec::default() })
 }
 
 fn require(holds: bool, otherwise: impl ToString) -> Result<()> {

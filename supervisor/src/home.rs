@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use midwatch_config::{Env, Loaded, Paths, Settings};
+use midwatch_config::{Env, Loaded, Mask, Paths, Settings, stored_keys};
 use midwatch_protocol::{Author, TaskId};
 use midwatch_providers::Catalog;
 use midwatch_queue::Store;
@@ -48,6 +48,14 @@ impl Home {
     pub(crate) fn split_env_leniently(&self) -> (Env, Env) {
         let settings = self.settings(None).unwrap_or_default().settings;
         self.split_env(&self.catalog(&settings).key_variables())
+    }
+
+    /// Hides these secrets and the stored keys.
+    pub(crate) fn mask(&self, secrets: &Env) -> Mask {
+        let mut mask = Mask::default();
+        secrets.key_like_values().for_each(|value| mask.add(value));
+        stored_keys(&self.paths).iter().for_each(|key| mask.add(key.expose()));
+        mask
     }
 
     pub fn person(&self) -> Author {

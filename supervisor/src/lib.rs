@@ -11,6 +11,7 @@ mod link;
 mod locks;
 mod log;
 mod notifications;
+pub mod morning;
 mod ops;
 mod own_command;
 mod prepare;
@@ -52,4 +53,9 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
     // Threads that wait on a lock or a terminal must not hold up the exit.
     runtime.shutdown_background();
     Ok(value)
+}
+
+/// Says why a value cannot be a task's output schema.
+pub fn check_output_schema(schema: &serde_json::Value) -> Result<(), String> {
+    midwatch_inspect::OutputSchema::compile(schema).map(drop)
 }

@@ -72,6 +72,18 @@ pub fn apply(store: &Store, op: &Op, author: &Author, secrets: &Env, now: Timest
             store.restore(*id)?;
             (Some(*id), "restore")
         }
+        Op::Decide { id, decision } => {
+            store.decide(*id, decision, author, now)?;
+            (Some(*id), decision.review.as_str())
+        }
+        Op::Comment { repository, remarks } => {
+            remarks.iter().try_for_each(|remark| store.add_comment(repository, remark, now))?;
+            (None, "review")
+        }
+        Op::AnswerComment { id, status, text } => {
+            store.answer_comment(*id, *status, text.as_deref(), author, now)?;
+            (None, "comment")
+        }
         Op::Pause => {
             store.set_paused(true)?;
             (None, "pause")

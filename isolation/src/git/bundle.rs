@@ -81,8 +81,8 @@ pub(super) fn lfs_path(store: &Path, hash: &str) -> Option<PathBuf> {
     is_hex(hash, &[64]).then(|| store.join("objects").join(&hash[..2]).join(&hash[2..4]).join(hash))
 }
 
-struct Branch {
-    commit: String,
+pub(super) struct Branch {
+    pub commit: String,
     checked_out: bool,
 }
 
@@ -102,7 +102,8 @@ impl Repository {
         place().or_else(|_| place())
     }
 
-    fn receive_objects(&self, bundle: &Bundle) -> Result<(), GitError> {
+    /// Checks and stores the objects, and makes no branch.
+    pub fn receive_objects(&self, bundle: &Bundle) -> Result<(), GitError> {
         let (start, tip) = (&bundle.start, &bundle.tip);
         if !is_object_id(start) || !is_object_id(tip) {
             return Err(GitError::BadBundle("it names no commit".to_owned()));
@@ -156,7 +157,7 @@ impl Repository {
         self.durable_git().args(update).bytes().map(|_| name)
     }
 
-    fn branches(&self) -> Result<BTreeMap<String, Branch>, GitError> {
+    pub(super) fn branches(&self) -> Result<BTreeMap<String, Branch>, GitError> {
         let format =
             "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)yes%(else)no%(end)";
         let listing = self.git().args(["for-each-ref", format, "refs/heads"]).line()?;

@@ -100,6 +100,16 @@ impl Repository {
         Ok(text(&patch))
     }
 
+    /// Like `diff`, with nothing left out.
+    pub fn whole_diff(&self, base: &str, tip: &str) -> Result<String, GitError> {
+        Ok(text(&self.diff_tree(&["--patch", "--unified=8"], base, tip).bytes()?))
+    }
+
+    /// A patch that turns the one tree into exactly the other.
+    pub fn patch(&self, base: &str, tip: &str) -> Result<Vec<u8>, GitError> {
+        self.diff_tree(&["--patch", "--binary", "--full-index"], base, tip).bytes()
+    }
+
     fn diff_tree(&self, format: &[&str], base: &str, tip: &str) -> std::process::Command {
         let mut git = self.git();
         git.args(["diff-tree", "-r", "-M", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none"])

@@ -8,7 +8,9 @@ mod checkout;
 mod clone;
 pub(crate) mod config_file;
 mod inside;
+mod landing;
 pub(crate) mod layout;
+mod merge;
 pub(crate) mod program;
 mod repository;
 mod save;
@@ -19,7 +21,9 @@ use std::path::{Path, PathBuf};
 pub use bundle::Bundle;
 pub use changes::{Change, ChangeStatus, DIFF_CUT};
 pub use checkout::{Checkout, CheckoutPlan};
+pub use landing::Landing;
 pub use layout::protected_paths;
+pub use merge::{Merge, Merged};
 pub use repository::Repository;
 
 /// Who commits when the user has set no identity.

@@ -13,9 +13,10 @@ impl OutputSchema {
     pub fn compile(schema: &Value) -> Result<Self, String> {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let index =
-            compiler.add_resource(NAME, schema.clone()).and_then(|()| compiler.compile(NAME, &mut schemas));
-        Ok(Self(schemas, index.map_err(|error| one_line(&format!("{error:#}"), 500))?))
+        let explain = |error| one_line(&format!("{error:#}"), 500);
+        compiler.add_resource(NAME, schema.clone()).map_err(explain)?;
+        let index = compiler.compile(NAME, &mut schemas).map_err(explain)?;
+        Ok(Self(schemas, index))
     }
 
     /// The value that `answer` is, or that its one code block holds.

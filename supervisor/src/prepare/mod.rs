@@ -321,6 +321,16 @@ impl<'a> Preparer<'a> {
             self.models.check(self.home, settings, project, &name, rules, &mut self.notes)
         };
         work.model = check(&first)?;
+        if let Some(name) = options.goal_model.as_ref().filter(|name| !name.is_empty() && !work.read_only) {
+            work.goal_model =
+                Some(check(name).map_err(|error| Error::Input(format!("goal model: {error}")))?);
+            work.snapshots = work.checkout.is_none();
+            if work.snapshots && !project.join(".git").exists() {
+                return Err(Error::input(
+                    "a goal check needs a git repository; pass --goal-model \"\" to go without",
+                ));
+            }
+        }
         for name in &options.fallback {
             match check(name) {
                 Ok(name) => work.fallback.extend((name != work.model).then_some(name)),

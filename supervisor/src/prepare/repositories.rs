@@ -67,5 +67,5 @@ fn look(
             "{root} has uncommitted changes, which the task will not see; --with-changes includes them"
         ));
     }
-    Ok((repository, CheckoutSpec { base, target, copy: Vec::new() }))
+    Ok((repository, CheckoutSpec { base, target, ..CheckoutSpec::default() }))
 }

@@ -1,11 +1,14 @@
 //! An agent task from start to branch: models, checkout, setup, the loop, verify, and saving.
 
 use std::cell::RefCell;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 use midwatch_agent::{self as agent, Agent, Attachment, Brief, Rules};
 use midwatch_config::{Permissions, Settings};
+use midwatch_inspect::OutputSchema;
+use midwatch_isolation::Output;
 use midwatch_protocol::{
     AgentWork, Conclusion, Event, Hold, Outcome, Purpose, Question, QuestionKind, Speaker, State,
     Unavailable, one_line,
@@ -15,6 +18,7 @@ use midwatch_queue::Release;
 
 use super::flags;
 use super::gate::Gate;
+use super::goal::{self, Judgement};
 use super::job::Job;
 use super::task_tools::Desk;
 use super::workspace::{Workspace, blocking};
@@ -23,6 +27,8 @@ use crate::{Error, Result};
 
 /// An outage that outlasted the retries in place is likely to last a while longer.
 const AFTER_AN_OUTAGE: Duration = Duration::from_secs(300);
+/// How often an answer that does not match its schema goes back.
+const SCHEMA_ROUNDS: u32 = 3;
 const COMMIT_BODY_BYTES: usize = 2000;
 const TITLE_PROMPT: &str =
     "Write a title of at most eight words for this coding task. Reply with the title alone.";
@@ -32,6 +38,16 @@ const TITLE_PROMPT: &str =
 struct Findings {
     message: Option<String>,
     verified: Option<bool>,
+    /// The goal check's warning.
+    doubt: Option<String>,
+}
+
+/// How often the work has gone back to the model since the user last spoke.
+#[derive(Default)]
+struct Rounds {
+    red_checks: u32,
+    misshapen: u32,
+    judged: bool,
 }
 
 struct AgentTask<'a> {
@@ -66,7 +82,8 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
         Release::End(conclusion) => job.renewing(task.conclude(conclusion)).await?,
         other => (other, Vec::new()),
     };
-    let Findings { message, verified } = task.findings.take();
+    let Findings { message, verified, doubt } = task.findings.take();
+    flags.extend(doubt);
     flags.extend(workspace.close().await);
     job.seat.store.note_result(job.lease, message.as_deref(), verified, &flags)?;
     Ok(release)
@@ -91,21 +108,27 @@ impl AgentTask<'_> {
             )));
         }
 
+        workspace.snapshot().await?;
+
         let desk = Desk::new(job);
-        let brief = Brief { extra_tools: desk.tools(), ..self.brief()? };
+        // One that reads a stranger's work gets no say in the queue.
+        let extra_tools = if self.work.foreign { Vec::new() } else { desk.tools() };
+        let brief = Brief { extra_tools, ..self.brief()? };
         let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
-        let mut red_checks = 0;
+        let mut rounds = Rounds::default();
         for entry in job.seat.store.journal(job.id(), 0) {
             let event = entry?.event;
             match event {
-                Event::User { from: Speaker::Verify, .. } => red_checks += 1,
-                Event::User { from: Speaker::Person, .. } => red_checks = 0,
+                Event::User { from: Speaker::Verify, .. } => rounds.red_checks += 1,
+                Event::User { from: Speaker::Schema, .. } => rounds.misshapen += 1,
+                Event::User { from: Speaker::Judge, .. } => rounds.judged = true,
+                Event::User { from: Speaker::Person, .. } => rounds = Rounds::default(),
                 _ => {}
             }
             agent.replay(event);
         }
         if job.seat.store.has_mail(job.id())? {
-            red_checks = 0;
+            rounds = Rounds::default();
         }
         loop {
             let message = match agent.run().await? {
@@ -127,29 +150,76 @@ impl AgentTask<'_> {
                     None => continue,
                 },
             };
-            *self.findings.borrow_mut() = Findings { message: Some(message), verified: None };
-            let Some(check) = &self.work.verify else {
-                return Ok(Release::End(Conclusion { outcome: Outcome::Unverified, reason: None }));
-            };
-            let output = workspace.verify(check, &self.commit_message("")?).await?;
-            self.findings.borrow_mut().verified = Some(output.exit.success());
-            if output.exit.success() {
-                return Ok(Release::End(Conclusion { outcome: Outcome::Verified, reason: None }));
+            match self.examine(message, &mut rounds, &gate, &catalog).await? {
+                ControlFlow::Break(release) => return Ok(release),
+                ControlFlow::Continue((from, feedback)) => {
+                    self.findings.borrow_mut().verified.take_if(|passed| *passed);
+                    workspace.reopen().await?;
+                    agent.tell(from, &feedback)?;
+                }
             }
-            if red_checks >= self.settings.limits.verify_rounds {
-                let (check, exit) = (one_line(check, 80), output.exit);
-                return Ok(
-                    job.fail(&format!("`{check}` still fails ({exit}) after {red_checks} rounds of fixes"))
-                );
-            }
-            red_checks += 1;
-            workspace.reopen().await?;
-            let feedback = format!(
-                "The check `{check}` failed ({}). Fix the cause, not the check.\n\n{}",
-                output.exit, output.text
-            );
-            agent.tell(Speaker::Verify, &feedback)?;
         }
+    }
+
+    /// Holds finished work to its schema, its check and its goal. It ends, or goes back with what is wrong.
+    async fn examine(
+        &self,
+        message: String,
+        rounds: &mut Rounds,
+        gate: &Gate<'_>,
+        catalog: &Catalog<'_>,
+    ) -> Result<ControlFlow<Release, (Speaker, String)>> {
+        let (job, workspace) = (self.job, self.workspace);
+        *self.findings.borrow_mut() = Findings { message: Some(message.clone()), ..Findings::default() };
+        if let Some(schema) = &self.work.output_schema {
+            match OutputSchema::compile(schema).map_err(Error::Input)?.read(&message) {
+                Ok(value) => self.findings.borrow_mut().message = Some(value.to_string()),
+                Err(why) if rounds.misshapen >= SCHEMA_ROUNDS => {
+                    return Ok(ControlFlow::Break(
+                        job.fail(&format!("its answer does not match the output schema: {why}")),
+                    ));
+                }
+                Err(why) => {
+                    rounds.misshapen += 1;
+                    let feedback =
+                        format!("Your answer does not match the schema: {why}\nReply with the JSON alone.");
+                    return Ok(ControlFlow::Continue((Speaker::Schema, feedback)));
+                }
+            }
+        }
+        if let Some(check) = &self.work.verify {
+            let Output { exit, text, .. } = workspace.verify(check, &self.commit_message("")?).await?;
+            self.findings.borrow_mut().verified = Some(exit.success());
+            if !exit.success() {
+                let (short, red_checks) = (one_line(check, 80), rounds.red_checks);
+                if red_checks >= self.settings.limits.verify_rounds {
+                    let reason = format!("`{short}` still fails ({exit}) after {red_checks} rounds of fixes");
+                    return Ok(ControlFlow::Break(job.fail(&reason)));
+                }
+                rounds.red_checks += 1;
+                let feedback =
+                    format!("The check `{check}` failed ({exit}). Fix the cause, not the check.\n\n{text}");
+                return Ok(ControlFlow::Continue((Speaker::Verify, feedback)));
+            }
+        }
+        if let Some(name) = &self.work.goal_model {
+            let diff = workspace.diff(&self.commit_message("")?).await?;
+            let doubt = match goal::judge(job, self.work, gate, catalog, name, &diff).await? {
+                Judgement::Met => None,
+                Judgement::NotMet(why) if !std::mem::replace(&mut rounds.judged, true) => {
+                    let why = agent::fenced("a second model's opinion", &why);
+                    let feedback = format!(
+                        "A review of your diff finds the task not done. Finish it, or say why it is.\n\n{why}"
+                    );
+                    return Ok(ControlFlow::Continue((Speaker::Judge, feedback)));
+                }
+                Judgement::NotMet(why) => Some(format!("the goal check is not satisfied: {why}")),
+                Judgement::Unsure(warning) => Some(warning),
+            };
+            self.findings.borrow_mut().doubt = doubt;
+        }
+        let outcome = if self.work.verify.is_some() { Outcome::Verified } else { Outcome::Unverified };
+        Ok(ControlFlow::Break(Release::End(Conclusion { outcome, reason: None })))
     }
 
     /// The task's model and fallbacks, without those that lack a key; or why it cannot start at all.
@@ -231,7 +301,14 @@ impl AgentTask<'_> {
             deny: both(&then.deny, &now.deny),
         };
         Ok(Brief {
-            prompt: work.prompt.clone(),
+            prompt: match &work.output_schema {
+                Some(schema) => format!(
+                    "{}\n\nYour final reply must be JSON alone, matching this schema:\n{schema}",
+                    work.prompt
+                ),
+                None => work.prompt.clone(),
+            },
+            foreign: work.foreign,
             attachments,
             verify: work.verify.clone(),
             read_only: work.read_only,

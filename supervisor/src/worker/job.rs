@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use midwatch_config::{Env, Mask, Span, stored_keys};
+use midwatch_config::{Env, Mask, Span};
 use midwatch_isolation::Sandbox;
 use midwatch_protocol::{Answer, Conclusion, Event, Outcome, Question, Spec, Task, TaskId, Work};
 use midwatch_queue::{Lease, Release, Store};
@@ -95,9 +95,7 @@ impl<'a> Job<'a> {
     fn load(seat: Seat<'a>, assignment: Assignment) -> Result<Self> {
         let Assignment { lease, lease_length, secrets } = assignment;
         let (task, env) = (seat.store.task(lease.task)?, seat.store.env(lease.task)?);
-        let mut mask = Mask::default();
-        secrets.key_like_values().for_each(|value| mask.add(value));
-        stored_keys(&seat.home.paths).iter().for_each(|key| mask.add(key.expose()));
+        let mask = seat.home.mask(&secrets);
         Ok(Self {
             seat,
             lease,

@@ -5,6 +5,7 @@ mod door;
 mod flags;
 mod foreground;
 mod gate;
+mod goal;
 mod job;
 mod policy;
 mod rehearsal;
@@ -21,6 +22,7 @@ pub use self::foreground::Foreground;
 pub use self::job::Observer;
 use self::job::{Job, Seat};
 pub use self::rehearsal::{Finding, Trial, rehearse};
+pub(crate) use self::policy::{Site, run_check};
 use crate::keyring::Keyring;
 use crate::{Client, Home, Result, Role, launch, locks, log, socket};
 

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use midwatch_config::{Env, Mask, Settings, words};
 use midwatch_isolation::{
-    self as isolation, Checkout, CheckoutPlan, Command, Exit, Policy, Repository, Sandbox,
+    self as isolation, Checkout, CheckoutPlan, Exit, Policy, Repository, Sandbox,
 };
 use midwatch_protocol::{AgentWork, CheckoutSpec, Spec, Submission, last_lines};
 use serde::Serialize;
 
-use super::policy::Site;
+use super::policy::{Site, run_check};
 use crate::{Error, Home, Result, block_on};
 
 words!(Finding {
@@ -106,14 +106,9 @@ impl Stage<'_> {
         let policy = || site.policy(Some((&repository, &checkout)));
         let run = async |policy: Policy, line: &str| {
             let sandbox = Sandbox::start(policy)?;
-            let output = sandbox.run(&Command::shell(line).timeout(spec.timeout.map(|span| span.0))).await;
+            let output = run_check(&sandbox, line, spec.timeout.map(|span| span.0)).await;
             sandbox.close().await;
-            let output = output?;
-            let denial = output.denial.map(|denial| format!("\n[{denial}]")).unwrap_or_default();
-            Ok::<_, Error>((
-                output.exit,
-                format!("{}\n{}{denial}", output.exit, last_lines(&output.text, 10)),
-            ))
+            output.map(|output| (output.exit, format!("{}\n{}", output.exit, last_lines(&output.text, 10))))
         };
         if let Some(line) = &work.setup {
             let (exit, output) =

@@ -5,21 +5,18 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use midwatch_config::{Settings, digest};
-use midwatch_isolation::{
-    self as isolation, Bundle, Checkout, CheckoutPlan, Command, Output, Policy, Repository, Sandbox,
-    branch_name,
-};
-use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Step, Task, TaskId};
+use midwatch_isolation::{self as isolation, Bundle, Checkout, CheckoutPlan, Output, Policy, Repository, Sandbox, branch_name};
+use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Review, Step};
 use midwatch_queue::SavedWork;
 
 use super::job::Job;
-use super::policy::Site;
+use super::policy::{Site, run_check};
+use crate::morning::foundations;
 use crate::{Error, Result, locks};
 
 const SETUP_DONE: &str = "setup-done";
 /// Present while the checkout may hold what verify wrote, which is not the task's work.
 const VERIFYING: &str = "verifying";
-const CHECK_OUTPUT_BYTES: usize = 16_000;
 
 struct PrivateClone {
     repository: Repository,
@@ -105,26 +102,17 @@ impl<'a> Workspace<'a> {
         Ok(PrivateClone { repository, checkout, branch })
     }
 
-    /// The commits of this repository's tasks that this one comes after. One that changed nothing
-    /// passes on those of its own dependencies.
+    /// Of work that has been merged, the commit that was kept counts, not the branch that it came from.
     fn work_of_dependencies(&self) -> Result<Vec<String>> {
-        let store = self.job.seat.store;
-        let (mut ids, mut seen, mut commits): (Vec<TaskId>, _, _) =
-            (store.dependencies(self.job.id())?, 0, Vec::new());
-        while let Some(&id) = ids.get(seen) {
-            seen += 1;
-            match store.task_even_if_removed(id) {
-                Ok(Task { commit: Some(commit), project, .. }) if project == self.job.spec.project => {
-                    commits.push(commit)
-                }
-                Ok(_) => {
-                    let unseen: Vec<_> =
-                        store.dependencies(id)?.into_iter().filter(|id| !ids.contains(id)).collect();
-                    ids.extend(unseen);
-                }
-                Err(midwatch_queue::Error::NoSuchTask(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
+        let (store, mut commits) = (self.job.seat.store, Vec::new());
+        for task in foundations(store, self.job.id(), &self.job.spec.project)? {
+            let is_merged = matches!(task.review, Some(Review::Accepted | Review::Superseded));
+            let last = store.decisions(Some(task.id))?.pop().map(|record| record.decision);
+            commits.extend(
+                last.filter(|last| is_merged && last.url.is_none())
+                    .and_then(|last| last.kept)
+                    .or(task.commit),
+            );
         }
         Ok(commits)
     }
@@ -134,6 +122,50 @@ impl<'a> Workspace<'a> {
         let (work, settings, folder) = (self.work, self.settings, &self.folder);
         Site { paths: &seat.home.paths, spec, work, settings, plain_env, whole_env, folder }
             .policy(self.private.get().map(|private| (&private.repository, &private.checkout)))
+    }
+
+    /// Records the files of an in-place task as they are, without the user's index. Returns its change so far.
+    pub async fn snapshot(&self) -> Result<Option<(Repository, String, String)>> {
+        if !self.work.snapshots {
+            return Ok(None);
+        }
+        let (dir, env) = (self.job.spec.dir.clone(), self.job.plain_env.0.clone());
+        let (repository, after) = blocking(move || {
+            let repository = Repository::discover(&dir, &env)?;
+            Ok((repository.clone(), repository.snapshot()?))
+        })
+        .await?;
+        let before = match self.job.seat.store.last_entry(self.job.id(), "snapshot")?.map(|entry| entry.event)
+        {
+            Some(Event::Snapshot { before, .. }) => before,
+            _ => after.clone(),
+        };
+        self.job.record(&Event::Snapshot { before: before.clone(), after: after.clone() })?;
+        Ok(Some((repository, before, after)))
+    }
+
+    /// The work so far, read outside the sandbox, where the task has no say in how it looks.
+    pub async fn diff(&self, message: &str) -> Result<String> {
+        let Some(private) = self.private.get() else {
+            let Some((repository, before, after)) = self.snapshot().await? else { return Ok(String::new()) };
+            return blocking(move || Ok(repository.diff(&before, &after)?)).await;
+        };
+        if self.checked.borrow().is_none() {
+            self.commit(message).await?;
+        }
+        let start = private.checkout.start_commit().to_owned();
+        let base = self.counted_from(self.job.seat.store.task(self.job.id())?.base).unwrap_or(start.clone());
+        let (repository, bundle) = (private.repository.clone(), self.checked.borrow().clone().flatten());
+        blocking(move || {
+            bundle.iter().try_for_each(|bundle| repository.receive_objects(bundle))?;
+            Ok(repository.diff(&base, bundle.as_ref().map_or(start.as_str(), Bundle::tip))?)
+        })
+        .await
+    }
+
+    /// A repair answers for the work that it began with too.
+    fn counted_from(&self, base: Option<String>) -> Option<String> {
+        self.work.checkout.as_ref()?.repairs.as_ref().map(|repair| repair.onto.clone()).or(base)
     }
 
     /// Runs the setup command once for a checkout, with the network. Returns its output if it failed.
@@ -168,9 +200,7 @@ impl<'a> Workspace<'a> {
     }
 
     async fn check(&self, sandbox: &Sandbox, step: Step, line: &str) -> Result<Output> {
-        let mut output = sandbox.run(&Command::shell(line).keep_bytes(CHECK_OUTPUT_BYTES)).await?;
-        sandbox.end_processes().await?;
-        output.text.extend(output.denial.take().map(|denial| format!("\n[{denial}]")));
+        let mut output = run_check(sandbox, line, None).await?;
         output.text = self.job.masked(&output.text);
         let passed = output.exit.success();
         self.job.record(&Event::Check { step, command: line.into(), passed, output: output.text.clone() })?;
@@ -182,6 +212,11 @@ impl<'a> Workspace<'a> {
 
     /// Commits the work and runs the check on exactly that, with nothing of the model's left running.
     pub async fn verify(&self, line: &str, message: &str) -> Result<Output> {
+        self.commit(message).await?;
+        self.check(self.sandbox().await?, Step::Verify, line).await
+    }
+
+    async fn commit(&self, message: &str) -> Result<()> {
         let sandbox = self.sandbox().await?;
         sandbox.end_processes().await?;
         if let Some(private) = self.private.get() {
@@ -189,7 +224,7 @@ impl<'a> Workspace<'a> {
             self.checked.replace(Some(bundle));
             std::fs::write(self.folder.join(VERIFYING), "").map_err(Error::io("note that verify runs"))?;
         }
-        self.check(sandbox, Step::Verify, line).await
+        Ok(())
     }
 
     /// Hands the checkout back to the model after a red check.
@@ -221,7 +256,11 @@ impl<'a> Workspace<'a> {
         let (job, store) = (self.job, self.job.seat.store);
         let task = store.task(job.id())?;
         if self.work.checkout.is_none() {
-            return Ok(Saved::default());
+            if let Some(sandbox) = self.sandbox.get().filter(|_| self.work.snapshots) {
+                sandbox.end_processes().await?;
+            }
+            let change = self.snapshot().await?;
+            return Ok(Saved { change, notes: Vec::new() });
         }
         if task.turns == 0 {
             store.note_saved(job.lease, &SavedWork { branch: None, left_behind: false })?;
@@ -256,7 +295,7 @@ impl<'a> Workspace<'a> {
             job.lease,
             &SavedWork { branch: branch.clone(), left_behind: !left_behind.is_empty() },
         )?;
-        let base = store.task(job.id())?.base;
+        let base = self.counted_from(store.task(job.id())?.base);
         Ok(Saved {
             change: base.zip(branch).map(|(base, (_, tip))| (private.repository.clone(), base, tip)),
             notes,
