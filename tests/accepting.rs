@@ -68,6 +68,7 @@ fn conflicts_and_red_merges_change_nothing_and_can_be_mended() {
         (scene.read("app.txt"), scene.git(&["status", "--porcelain"])),
         ("one\n".into(), String::new())
     );
+    assert_eq!(reported(&scene, &["group", "next"])[1], json!(["flagged", "midwatch accept 4 --fix"]));
     scene.ok(&["reject", "4", "--why", "b is unwanted"]);
     scene.ok(&["report", "--clear"]);
     assert_eq!(

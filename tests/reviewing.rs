@@ -140,6 +140,23 @@ fn in_a_shallow_detached_clone_a_terminated_run_leaves_its_patch_summary_and_res
 }
 
 #[test]
+fn a_run_that_parks_leaves_its_patch_and_goes_on_from_there() {
+    for mode in [&["--in-place"][..], &["--base", "HEAD"]] {
+        let model = Model::playing([
+            shell("touch a"),
+            call("ask", json!({ "question": "More?" })),
+            shell("touch b"),
+            say("Done."),
+        ]);
+        let scene = Scene::with(&model);
+        scene.run(&[&["run", "Go", "--patch", "../fix.patch"], mode].concat()).exits(3);
+        assert_eq!(scene.git(&["apply", "--numstat", "../fix.patch"]), "0\t0\ta\n");
+        scene.ok(&["run", "--resume", "1", "Yes", "--patch", "../fix.patch"]);
+        assert_eq!(scene.git(&["apply", "--numstat", "../fix.patch"]), "0\t0\ta\n0\t0\tb\n");
+    }
+}
+
+#[test]
 #[ignore = "needs the SARIF 2.1.0 schema, named by SARIF_SCHEMA"]
 fn sarif_matches_its_schema() {
     let schema = std::fs::read_to_string(std::env::var("SARIF_SCHEMA").unwrap()).unwrap();

@@ -205,37 +205,46 @@ pub(crate) async fn aside(
     retries.call(model, purpose, request, bound).await
 }
 
-/// One gated attempt at a short text, such as a title. It is empty if the model declined.
-pub async fn ask_once(
-    host: &dyn Host,
-    model: &mut Model,
-    purpose: Purpose,
-    system: &str,
-    text: &str,
-    max_output: u64,
-) -> Result<String, Setback> {
-    Retries::new(host, Patience::NONE).prepare(model).await?;
-    let reply =
-        aside(Retries::new(host, Patience::NONE), model, purpose, system, text.into(), max_output).await?;
-    let (text, charge) = (reply.text().to_owned(), reply.charge());
-    host.settle(reply.grant, charge, None)?;
-    Ok(text)
+/// A question outside the conversation. The reply is empty if the model declined.
+pub struct Aside<'a> {
+    pub purpose: Purpose,
+    pub system: &'a str,
+    pub text: &'a str,
+    pub max_output: u64,
 }
 
-/// A gated call whose reply is journalled, as the event that `read` makes of it, together with its charge.
-pub async fn ask_and_record(
-    host: &dyn Host,
-    model: &mut Model,
-    purpose: Purpose,
-    system: &str,
-    text: &str,
-    max_output: u64,
-    read: &dyn Fn(&str) -> Event,
-) -> Result<Event, Setback> {
-    Retries::new(host, Patience::SHORT).prepare(model).await?;
-    let reply =
-        aside(Retries::new(host, Patience::SHORT), model, purpose, system, text.into(), max_output).await?;
-    let (event, charge) = (read(reply.text()), reply.charge());
-    host.settle(reply.grant, charge, Some(&event))?;
-    Ok(event)
+impl Aside<'_> {
+    async fn buy(&self, host: &dyn Host, model: &mut Model, patience: Patience) -> Result<Reply, Setback> {
+        Retries::new(host, patience).prepare(model).await?;
+        aside(
+            Retries::new(host, patience),
+            model,
+            self.purpose,
+            self.system,
+            self.text.into(),
+            self.max_output,
+        )
+        .await
+    }
+
+    /// One gated attempt, for a nicety such as a title.
+    pub async fn ask_once(&self, host: &dyn Host, model: &mut Model) -> Result<String, Setback> {
+        let reply = self.buy(host, model, Patience::NONE).await?;
+        let (text, charge) = (reply.text().to_owned(), reply.charge());
+        host.settle(reply.grant, charge, None)?;
+        Ok(text)
+    }
+
+    /// The event that `read` makes of the reply is journalled together with the charge.
+    pub async fn ask_and_record(
+        &self,
+        host: &dyn Host,
+        model: &mut Model,
+        read: &dyn Fn(&str) -> Event,
+    ) -> Result<Event, Setback> {
+        let reply = self.buy(host, model, Patience::SHORT).await?;
+        let (event, charge) = (read(reply.text()), reply.charge());
+        host.settle(reply.grant, charge, Some(&event))?;
+        Ok(event)
+    }
 }

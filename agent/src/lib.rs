@@ -21,7 +21,7 @@ mod turn;
 
 pub use agent::{Agent, Attachment, Brief, Outcome};
 pub use data::{as_data, fenced};
-pub use gate::{Setback, ask_and_record, ask_once};
+pub use gate::{Aside, Setback};
 pub use host::{Denied, Halt, Host};
 pub use rules::{RuleError, Rules, Subject};
 pub use tools::{Then, Tool, ToolContext, ToolError, ToolOutput, spec as tool_spec};

@@ -31,6 +31,13 @@ pub enum Op {
         id: TaskId,
         decision: crate::Decision,
     },
+    /// A task's work failed this command on top of its target.
+    FailedOnMerge {
+        id: TaskId,
+        step: crate::Step,
+        command: String,
+        output: String,
+    },
     /// `repository` is the git folder that its worktrees share.
     Comment {
         repository: std::path::PathBuf,

@@ -60,7 +60,7 @@ pub struct AgentWork {
     pub goal_model: Option<String>,
     /// The JSON Schema that the final answer must match.
     pub output_schema: Option<serde_json::Value>,
-    /// Whether to record, in place, the files before and after.
+    /// Whether its change is recorded however it stops, even in place.
     pub snapshots: bool,
     /// The checkout is someone else's work, so its instruction files are not obeyed.
     pub foreign: bool,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use midwatch_protocol::{
-    Author, Comment, CommentReply, CommentStatus, Decision, DecisionRecord, Remark, TaskId,
+    Author, Comment, CommentReply, CommentStatus, Decision, DecisionRecord, Event, Remark, Step, TaskId,
 };
 use rusqlite::params;
 use serde::Serialize;
@@ -31,6 +31,24 @@ impl Store {
             let sql = "INSERT INTO decisions (task_id, project, title, at, author, decision)
                 SELECT id, project, title, ?, ?, ? FROM tasks WHERE id = ?";
             self.exec(sql, params![Time(now), author.to_string(), Json(decision), id]).map(drop)
+        })
+    }
+
+    pub fn note_red_merge(
+        &self,
+        id: TaskId,
+        step: Step,
+        command: &str,
+        output: &str,
+        now: Timestamp,
+    ) -> Result<()> {
+        self.write(|| {
+            self.push(id, &Event::Note { text: "`accept` tried it on top of its target".into() }, now)?;
+            self.push(
+                id,
+                &Event::Check { step, command: command.into(), passed: false, output: output.into() },
+                now,
+            )
         })
     }
 

@@ -79,7 +79,7 @@ impl Bot {
             work.output_schema = Some(schema.map_err(unusable)?);
         }
         let wants_record = self.patch.is_some() || self.summary.is_some();
-        if wants_record && work.checkout.is_none() {
+        if wants_record {
             match midwatch_isolation::Repository::discover(&task.spec.dir, &context.home.env.0) {
                 Ok(_) => work.snapshots = true,
                 Err(error) if self.patch.is_some() => return Err(Error::input(error)),

@@ -76,6 +76,10 @@ pub fn apply(store: &Store, op: &Op, author: &Author, secrets: &Env, now: Timest
             store.decide(*id, decision, author, now)?;
             (Some(*id), decision.review.as_str())
         }
+        Op::FailedOnMerge { id, step, command, output } => {
+            store.note_red_merge(*id, *step, command, output, now)?;
+            (Some(*id), "accept, which failed")
+        }
         Op::Comment { repository, remarks } => {
             remarks.iter().try_for_each(|remark| store.add_comment(repository, remark, now))?;
             (None, "review")

@@ -100,7 +100,9 @@ async fn nothing_is_sent_past_the_gate() {
     let mut rig = Rig::paused();
     let script = Script::of([say("A title")]);
     let title = async |rig: &Rig| {
-        ask_once(&rig.host, &mut script.model(), Purpose::Title, "Name it.", TASK, 20).await
+        Aside { purpose: Purpose::Title, system: "Name it.", text: TASK, max_output: 20 }
+            .ask_once(&rig.host, &mut script.model())
+            .await
     };
     rig.host.gate = Some(Box::new(|_| Err(Denied::Limit)));
     assert_eq!(rig.run_on(vec![script.model(), script.named("b/m")], brief()).await, Outcome::Limit);

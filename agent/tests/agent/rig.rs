@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-pub use midwatch_agent::{Agent, Attachment, Brief, Denied, Halt, Host, Outcome, Rules, Setback, ask_once};
+pub use midwatch_agent::{Agent, Aside, Attachment, Brief, Denied, Halt, Host, Outcome, Rules, Setback};
 use midwatch_agent::{Then, Tool, ToolContext, ToolError, ToolOutput};
 use midwatch_isolation::{Policy, Sandbox};
 pub use midwatch_protocol::*;

@@ -223,6 +223,8 @@ impl<'a> MergeQueue<'a> {
             }
         }
         if let Some(check) = red {
+            let Check { step, command, output, .. } = check.clone();
+            record(home, store, &[Op::FailedOnMerge { id, step, command, output }])?;
             let fix = fix(repair::Problem::Red(&check))?;
             return Ok(Some(Landed::Red { target, check, fix }));
         }

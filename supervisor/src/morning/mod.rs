@@ -42,7 +42,7 @@ pub fn reject(home: &Home, store: &Store, id: TaskId, why: Option<String>) -> Re
 /// Takes the ended tasks that hold no work to accept out of later reports, and returns how many.
 pub fn clear(home: &Home, store: &Store, report: &Report) -> Result<usize> {
     let is_spent = |item: &&Item| {
-        item.group == Group::NothingToDo || (item.group == Group::Failed && item.task.branch.is_none())
+        item.group == Group::NothingToDo || (item.task.state.has_ended() && item.task.branch.is_none())
     };
     let seen = |item: &Item| Op::Decide { id: item.task.id, decision: Decision::new(Review::Seen) };
     let ops: Vec<_> = report.items.iter().filter(is_spent).map(seen).collect();

@@ -1,6 +1,6 @@
 //! All that the user has not dealt with, most urgent first.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use jiff::{Timestamp, ZonedDateTime};
@@ -133,6 +133,13 @@ pub fn report(home: &Home, store: &Store) -> Result<Report> {
             }
         }
     }
+    let sound = items.iter().filter(|item| matches!(item.group, Group::Ready | Group::NothingToDo));
+    let sound: HashSet<_> = sound.map(|item| item.task.id).collect();
+    for item in items.iter_mut().filter(|item| item.group == Group::Ready) {
+        if let Some(doubtful) = item.stacked_on.iter().find(|id| !sound.contains(id)) {
+            (item.group, item.next) = (Group::Flagged, format!("midwatch show {doubtful}"));
+        }
+    }
     items.sort_by_key(|item| (item.group, item.task.priority, item.task.id));
     let now = ZonedDateTime::now();
     Ok(Report {
@@ -177,6 +184,11 @@ impl Survey<'_> {
             None
         });
         let (task, is_merged) = (&item.task, fit.as_ref().is_some_and(|fit| fit.is_merged));
+        // Only `accept` leaves a red check as the last word on a verified task.
+        let is_red = task.verified == Some(true) && item.check.as_ref().is_some_and(|check| !check.passed);
+        if is_red && !is_merged {
+            item.notes.push("it passed alone, and failed when merged".into());
+        }
         let accept =
             || item.stacked_on.iter().chain([&id]).fold("accept".into(), |all, id| format!("{all} {id}"));
         let (group, next): (_, String) = match (task.state, task.waiting_for) {
@@ -195,7 +207,7 @@ impl Survey<'_> {
                 (Group::NothingToDo, "report --clear".into())
             }
             (State::Completed, _) if fit.is_none() => (Group::Flagged, format!("show {id}")),
-            (State::Completed, _) if !item.base_conflicts.is_empty() => {
+            (State::Completed, _) if !item.base_conflicts.is_empty() || is_red => {
                 (Group::Flagged, format!("{} --fix", accept()))
             }
             (State::Completed, _) if task.verified != Some(true) || !task.flags.is_empty() => {

@@ -118,6 +118,16 @@ impl ReviewPlan {
         let window = home.catalog(&settings).resolve(&model).map_err(Error::input)?.context_window;
         let parts = chunks(&repository.whole_diff(&diff.base, &diff.tip)?, window.min(PART_BYTES) as usize);
 
+        // By tree, since each snapshot of the same uncommitted changes is a new commit.
+        let context = template.spec.agent().map(|work| &work.attachments);
+        let asked = json!([
+            template.spec.project.to_string_lossy(),
+            subject,
+            repository.tree_of(&diff.tip)?,
+            model,
+            context
+        ]);
+
         let mut tree = Tree::new(repository, &diff.tip);
         let all = || store.comments(repository.common_dir());
         let matters = |status, about: &str| {
@@ -127,14 +137,11 @@ impl ReviewPlan {
             all()?.into_iter().filter(|comment| matters(comment.status, &comment.remark.subject)),
         )?;
         let (mut left, mut parts_read, mut unfinished, mut interrupted) = (budget, 0, None, false);
-        for part in parts.iter() {
+        for part in &parts {
             if interrupted {
                 break;
             }
-            let key = digest(
-                json!([repository.common_dir().to_string_lossy(), subject, diff.tip, model, part.text])
-                    .to_string(),
-            );
+            let key = digest(format!("{asked}{}", part.text));
             let tasks = vec![part_task(&template, part, &known, format!("review-{key}"), left)];
             let (newest, new) =
                 (store.newest_id()?, midwatch_protocol::Submission { tasks, ..submission.clone() });

@@ -80,6 +80,15 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
     };
     let (release, mut flags) = match release {
         Release::End(conclusion) => job.renewing(task.conclude(conclusion)).await?,
+        // A CI job has no later, so its patch must hold the work of a run that parks too.
+        parked @ Release::Park { .. } if work.snapshots => {
+            let message = task.commit_message("Unfinished: ")?;
+            let unsaved = job.renewing(workspace.save(&message)).await.err();
+            (
+                parked,
+                Vec::from_iter(unsaved.map(|error| format!("its work so far could not be saved: {error}"))),
+            )
+        }
         other => (other, Vec::new()),
     };
     let Findings { message, verified, doubt } = task.findings.take();
@@ -261,9 +270,10 @@ impl AgentTask<'_> {
         // Marks the title as settled first, so that a crash does not buy it twice.
         store.note_title(lease, &self.job.task.title)?;
         let prompt = self.job.masked(&one_line(&self.work.prompt, 4000));
+        let question =
+            agent::Aside { purpose: Purpose::Title, system: TITLE_PROMPT, text: &prompt, max_output: 200 };
         if let Ok(mut model) = catalog.resolve(name)
-            && let Ok(title) =
-                agent::ask_once(gate, &mut model, Purpose::Title, TITLE_PROMPT, &prompt, 200).await
+            && let Ok(title) = question.ask_once(gate, &mut model).await
             && !title.trim().is_empty()
         {
             store.note_title(lease, &one_line(title.trim().trim_matches(['"', '.']), TITLE_WIDTH))?;

@@ -1,6 +1,6 @@
 //! The goal check: a second model judges the diff against the task.
 
-use midwatch_agent::{self as agent, Setback, fenced};
+use midwatch_agent::{Aside, Setback, fenced};
 use midwatch_config::digest;
 use midwatch_inspect::OutputSchema;
 use midwatch_protocol::{AgentWork, Event, Purpose, Speaker, one_line};
@@ -70,9 +70,9 @@ pub async fn judge(
             let source =
                 if is_whole { "the diff" } else { "the start of the diff, which is too long to show" };
             let text = job.masked(&format!("The task:\n{asked}\n\n{}", fenced(source, shown)));
-            let most = MAX_OUTPUT.min(model.max_output);
-            match agent::ask_and_record(gate, &mut model, Purpose::GoalCheck, JUDGE, &text, most, &read).await
-            {
+            let max_output = MAX_OUTPUT.min(model.max_output);
+            let question = Aside { purpose: Purpose::GoalCheck, system: JUDGE, text: &text, max_output };
+            match question.ask_and_record(gate, &mut model, &read).await {
                 Ok(verdict) => verdict,
                 Err(Setback::Halt(halt)) => return Err(halt.into()),
                 Err(setback) => return Ok(unsure(&setback.explain(name))),

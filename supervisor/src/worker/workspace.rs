@@ -126,7 +126,7 @@ impl<'a> Workspace<'a> {
 
     /// Records the files of an in-place task as they are, without the user's index. Returns its change so far.
     pub async fn snapshot(&self) -> Result<Option<(Repository, String, String)>> {
-        if !self.work.snapshots {
+        if !self.work.snapshots || self.work.checkout.is_some() {
             return Ok(None);
         }
         let (dir, env) = (self.job.spec.dir.clone(), self.job.plain_env.0.clone());
