@@ -184,7 +184,11 @@ fn the_users_identity_signing_and_hooks_apply_and_a_tasks_hooks_never_run() {
 fn setup_never_gets_the_files_of_a_task_that_had_no_network() {
     let model = obedient();
     let scene = Scene::with(&model);
-    done(&scene, "echo new > app.txt", &["--setup", "cp app.txt seen", "--verify", "grep broken seen && grep new app.txt"]);
+    done(
+        &scene,
+        "echo new > app.txt",
+        &["--setup", "cp app.txt seen", "--verify", "grep broken seen && grep new app.txt"],
+    );
     scene.ok(&["accept", "1"]);
     assert_eq!(scene.git(&["ls-files"]), "app.txt\n");
 }

@@ -9,7 +9,11 @@ use rusqlite::{Connection, ErrorCode};
 use crate::{Error, Result};
 
 /// Step N takes format N to N + 1. A released step is never edited.
-const MIGRATIONS: &[&[&str]] = &[&[include_str!("schema/1.sql"), include_str!("schema/routines.sql"), include_str!("schema/morning.sql")]];
+const MIGRATIONS: &[&[&str]] = &[&[
+    include_str!("schema/1.sql"),
+    include_str!("schema/routines.sql"),
+    include_str!("schema/morning.sql"),
+]];
 pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
 const WAL_LIMIT_BYTES: i64 = 16 << 20;
 

@@ -23,11 +23,6 @@ pub struct Landing<'a> {
 }
 
 impl Repository {
-    /// The folder that all worktrees of this repository share.
-    pub fn common_dir(&self) -> &Path {
-        &self.layout.common
-    }
-
     fn users_git(&self, dir: &Path) -> Command {
         let mut git = Command::new("git");
         let kept = self.env.iter().filter(|(name, _)| is_inherited(name) || *name == "GIT_ASKPASS");

@@ -208,7 +208,17 @@ impl<'a> MergeQueue<'a> {
                  read `midwatch diff {id}`, then `midwatch accept {id} --no-hooks`"
             )));
         }
-        let recheck = Recheck { home, store, id, spec, work: agent, settings: &settings, repository, head: &head, folder };
+        let recheck = Recheck {
+            home,
+            store,
+            id,
+            spec,
+            work: agent,
+            settings: &settings,
+            repository,
+            head: &head,
+            folder,
+        };
         checks
             .first()
             .iter()

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use midwatch_config::{Settings, create_private_dir};
-use midwatch_isolation::{self as isolation, Checkout, CheckoutPlan, Policy, Repository, Sandbox, remove_tree};
+use midwatch_isolation::{
+    self as isolation, Checkout, CheckoutPlan, Policy, Repository, Sandbox, remove_tree,
+};
 use midwatch_protocol::{AgentWork, Network, Spec, Step, TaskId};
 use midwatch_queue::Store;
 
@@ -50,14 +52,24 @@ impl Recheck<'_> {
             copy: spec.checkout().map(|checkout| checkout.copy.clone()).unwrap_or_default(),
         };
         let (checkout, env) = (Checkout::open_or_create(repository, &plan)?, self.store.env(self.id)?);
-        let site = Site { paths: &home.paths, spec, work, settings, plain_env: &env.plain, whole_env: &home.env, folder };
+        let site = Site {
+            paths: &home.paths,
+            spec,
+            work,
+            settings,
+            plain_env: &env.plain,
+            whole_env: &home.env,
+            folder,
+        };
         let policy = || site.policy(Some((repository, &checkout)));
-        let catch_up = sets_up_first.then(|| format!("git reset -q --keep {commit} || git reset -q --hard {commit}"));
+        let catch_up =
+            sets_up_first.then(|| format!("git reset -q --keep {commit} || git reset -q --hard {commit}"));
         let checks: Vec<_> = catch_up.into_iter().chain(checks.iter().cloned()).collect();
         let mask = home.mask(&home.split_env_leniently().1);
-        for (step, policy, lines) in
-            [(Step::Setup, Policy { network: isolation::Network::On, ..policy() }, work.setup.as_slice()), (Step::Verify, policy(), &checks[..])]
-        {
+        for (step, policy, lines) in [
+            (Step::Setup, Policy { network: isolation::Network::On, ..policy() }, work.setup.as_slice()),
+            (Step::Verify, policy(), &checks[..]),
+        ] {
             if lines.is_empty() {
                 continue;
             }

@@ -21,8 +21,8 @@ use self::door::Door;
 pub use self::foreground::Foreground;
 pub use self::job::Observer;
 use self::job::{Job, Seat};
-pub use self::rehearsal::{Finding, Trial, rehearse};
 pub(crate) use self::policy::{Site, run_check};
+pub use self::rehearsal::{Finding, Trial, rehearse};
 use crate::keyring::Keyring;
 use crate::{Client, Home, Result, Role, launch, locks, log, socket};
 

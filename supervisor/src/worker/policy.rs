@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use midwatch_config::{Env, Paths, Settings};
-use midwatch_isolation::{self as isolation, Checkout, Command, Output, Policy, Repository, Sandbox, protected_paths};
+use midwatch_isolation::{
+    self as isolation, Checkout, Command, Output, Policy, Repository, Sandbox, protected_paths,
+};
 use midwatch_protocol::{AgentWork, Network, Spec};
 
 const CHECK_OUTPUT_BYTES: usize = 16_000;
@@ -51,7 +53,8 @@ impl Site<'_> {
 
 /// Runs a setup or verify command, and ends whatever it leaves running.
 pub async fn run_check(sandbox: &Sandbox, line: &str, timeout: Option<Duration>) -> crate::Result<Output> {
-    let mut output = sandbox.run(&Command::shell(line).timeout(timeout).keep_bytes(CHECK_OUTPUT_BYTES)).await?;
+    let mut output =
+        sandbox.run(&Command::shell(line).timeout(timeout).keep_bytes(CHECK_OUTPUT_BYTES)).await?;
     sandbox.end_processes().await?;
     output.text.extend(output.denial.take().map(|denial| format!("\n[{denial}]")));
     Ok(output)

@@ -4,9 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use midwatch_config::{Env, Mask, Settings, words};
-use midwatch_isolation::{
-    self as isolation, Checkout, CheckoutPlan, Exit, Policy, Repository, Sandbox,
-};
+use midwatch_isolation::{self as isolation, Checkout, CheckoutPlan, Exit, Policy, Repository, Sandbox};
 use midwatch_protocol::{AgentWork, CheckoutSpec, Spec, Submission, last_lines};
 use serde::Serialize;
 

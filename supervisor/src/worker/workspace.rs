@@ -5,7 +5,9 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use midwatch_config::{Settings, digest};
-use midwatch_isolation::{self as isolation, Bundle, Checkout, CheckoutPlan, Output, Policy, Repository, Sandbox, branch_name};
+use midwatch_isolation::{
+    self as isolation, Bundle, Checkout, CheckoutPlan, Output, Policy, Repository, Sandbox, branch_name,
+};
 use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Review, Step};
 use midwatch_queue::SavedWork;
 
