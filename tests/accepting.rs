@@ -81,6 +81,8 @@ fn conflicts_and_red_merges_change_nothing_and_can_be_mended() {
     scene.ok(&["accept", "6"]);
     assert_eq!((scene.read("app.txt"), &scene.task("2")["review"]), ("both\n".into(), &json!("superseded")));
     assert_has(scene.ok(&["report"]).stdout, "Nothing waits for you");
+    scene.finish(&scene.add(&["--shell", "echo $((6 * 7)) left; false"]), 1);
+    assert_has(scene.ok(&["report"]).stdout, "42 left");
 }
 
 #[test]
