@@ -280,27 +280,3 @@ fn an_exported_patch_gives_exactly_the_branchs_tree() {
     assert_has(scene.ok(&["export", "1"]).stdout, "Calls **shell**");
     assert_eq!(scene.ok(&["export", "1", "--json"]).json_lines()[0]["type"], "started");
 }
-
-#[test]
-#[ignore = "a benchmark"]
-fn a_report_on_300_tasks() {
-    let model = obedient();
-    let scene = Scene::with(&model);
-    let task = |n| json!({ "prompt": format!("echo {n} > file-{}", n % 30), "verify": "true" }).to_string();
-    scene.write("../batch.jsonl", (0..300).map(task).collect::<Vec<_>>().join("\n"));
-    scene.ok(&["add", "--file", "../batch.jsonl"]);
-    scene.ok(&["wait", "--all"]);
-    scene.commit("later", "x\n");
-    for cache in ["cold", "warm"] {
-        let began = std::time::Instant::now();
-        let rivals = reported(&scene, &["conflicts_with"]);
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("report, {cache}: {:?}\n", began.elapsed()).as_bytes(),
-        )
-        .unwrap();
-        let counts: Vec<_> =
-            rivals.as_array().unwrap().iter().map(|row| row[0].as_array().unwrap().len()).collect();
-        assert_eq!(counts, [9; 300]);
-    }
-}

@@ -207,3 +207,37 @@ fn init_proposes_commands_for_each_kind_of_project() {
         assert_eq!(setup[0]["origin"]["kind"], "project");
     }
 }
+
+#[test]
+fn a_retry_runs_a_changed_setup_and_no_other() {
+    let model = Model::playing([say("Done.")]);
+    let scene = Scene::with(&model);
+    scene.configure("limits.verify_rounds = 0");
+    let mark = |word| format!("echo {word} >> {}/log", scene.marks());
+    scene.finish(
+        &scene.add(&["Go", "--setup", &mark("old"), "--verify", "false", "--write", &scene.marks()]),
+        1,
+    );
+    for options in [&[][..], &["--setup", &mark("new")]] {
+        scene.ok(&[&["retry", "1"], options].concat());
+        scene.finish("1", 1);
+    }
+    assert_eq!(scene.marked("log"), "old\nnew\n");
+}
+
+#[test]
+fn queued_tasks_take_turns_in_one_folder() {
+    let mut scene = Scene::new();
+    let model = Model::playing([shell(&scene.held("call")), say("Done.")]);
+    scene.add_provider("mock", "openai-chat", &model, 1.0);
+    let add = || scene.add(&["Go", "--in-place", "--model", "mock/m", "--write", &scene.marks()]);
+    add();
+    scene.wait_for_mark("call-began");
+    add();
+    until("the second waits", || {
+        scene.ok(&["logs", "2"]).stdout.contains("waiting for another task").then_some(())
+    });
+    assert_eq!(model.count(), 1);
+    scene.release("call");
+    scene.ok(&["wait", "--all"]);
+}

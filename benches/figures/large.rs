@@ -73,3 +73,21 @@ pub fn journal() {
         );
     }
 }
+
+pub fn morning() {
+    let model = Model::new(|request| match request.step() {
+        0 => shell(request.prompt().lines().next().unwrap()),
+        _ => say("Done."),
+    });
+    let scene = scene(Some(&model));
+    let task =
+        |n| format!("{}\n", json!({ "prompt": format!("echo {n} > file-{}", n % 30), "verify": "true" }));
+    scene.write("../batch.jsonl", (0..300).map(task).collect::<String>());
+    report(
+        "300 one-step tasks to verified branches",
+        timed(|| scene.add(&["--file", "../batch.jsonl", "--wait"])),
+    );
+    scene.commit("later", "The base has moved.\n");
+    report("`report` on them, with 1,350 conflicting pairs", median_run(&scene, 1, &["report"]));
+    report("The same, with conflicts cached", median_run(&scene, 5, &["report"]));
+}

@@ -20,13 +20,14 @@ mod support;
 #[cfg(target_os = "linux")]
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let groups: [(&str, fn()); 11] = [
+    let groups: &[(&str, fn())] = &[
         ("agent", agent::loop_overhead),
         ("crash", agent::resume_after_a_kill),
         ("queue", queue::everyday),
         ("large queue", queue::many_tasks),
         ("night batches", night::batches),
         ("night schedules", night::idle_schedules),
+        ("report", large::morning),
         ("large pool", queue::many_workers),
         ("large repository", large::repository),
         ("large file", large::file),
@@ -34,7 +35,7 @@ fn main() {
         ("start-up", queue::start_up),
     ];
     println!("| Figure | Measured |\n|---|---|");
-    groups.into_iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, measure)| measure());
+    groups.iter().filter(|(name, _)| name.contains(&wanted)).for_each(|(_, measure)| measure());
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -8,7 +8,7 @@ pub fn scene(model: Option<&Model>) -> Scene {
     if let Some(binary) = std::env::var_os("MIDWATCH_BINARY") {
         scene.binary = binary.into();
     }
-    scene.set("PATH", "/usr/bin:/bin");
+    scene.set("PATH", "/usr/local/bin:/usr/bin:/bin");
     if let Some(model) = model {
         scene.set("OPENAI_COMPATIBLE_BASE_URL", &model.url);
         scene.set("MIDWATCH_MODEL", "openai-compatible/m");

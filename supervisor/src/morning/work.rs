@@ -57,13 +57,16 @@ impl Work {
 
     /// The commit from which the change counts when it is brought onto `head`.
     pub fn start(&self, repository: &Repository, head: Option<&str>) -> Result<String> {
+        let shared = repository.merge_base(head.unwrap_or(&self.base), &self.tip)?;
         let mut own = None;
         for commit in self.accepted.iter().chain([&self.base]) {
-            if own.is_none() && repository.is_ancestor(commit, &self.tip)? {
+            if own.is_none()
+                && (shared.as_ref() == Some(commit) || repository.is_ancestor(commit, &self.tip)?)
+            {
                 own = Some(commit.clone());
             }
         }
-        let shared = repository.merge_base(head.unwrap_or(&self.base), &self.tip)?;
+
         let (own, shared) = match (own, shared) {
             (Some(own), Some(shared)) if own != shared => (own, shared),
             (own, shared) => return Ok(own.or(shared).unwrap_or_else(|| self.base.clone())),

@@ -151,10 +151,7 @@ impl Host for Gate<'_> {
     }
 
     async fn ask(&self, question: &Question) -> Result<Option<Answer>, Halt> {
-        self.job.asking.set(true);
-        let answer = self.job.seat.observer.ask(question).await;
-        self.job.asking.set(false);
-        Ok(answer)
+        Ok(self.job.off_the_clock(self.job.seat.observer.ask(question)).await)
     }
 
     async fn before_risky_call(&self) {

@@ -51,8 +51,7 @@ pub struct Job<'a> {
     /// Secret variables that the submitter had and that a restart has lost.
     pub lost_secrets: Vec<String>,
     pub mask: RefCell<Mask>,
-    /// While a person at the terminal thinks, the task's time stands still.
-    pub asking: Cell<bool>,
+    clock_stopped: Cell<bool>,
     lease_length: Span,
     counted_until: Cell<Instant>,
     ran: Cell<Duration>,
@@ -104,7 +103,7 @@ impl<'a> Job<'a> {
             whole_env: env.plain.0.clone().into_iter().chain(secrets.0).collect(),
             plain_env: env.plain,
             mask: mask.into(),
-            asking: false.into(),
+            clock_stopped: false.into(),
             lease_length,
             counted_until: Instant::now().into(),
             ran: Duration::from_millis(task.running_ms).into(),
@@ -174,9 +173,19 @@ impl<'a> Job<'a> {
     /// The monotonic clock leaves out time that the machine spent asleep.
     fn renew(&self) -> midwatch_queue::Result<()> {
         let elapsed = self.counted_until.replace(Instant::now()).elapsed();
-        let ran = if self.asking.get() { Duration::ZERO } else { elapsed };
+        let ran = if self.clock_stopped.get() { Duration::ZERO } else { elapsed };
         self.ran.set(self.ran.get() + ran);
         self.seat.store.renew(self.lease, ran, Timestamp::now() + self.lease_length.0)
+    }
+
+    /// Waiting for a person or for another task does not count towards the timeout.
+    pub async fn off_the_clock<T>(&self, wait: impl Future<Output = T>) -> T {
+        let counted = self.counted_until.replace(Instant::now()).elapsed();
+        self.clock_stopped.set(true);
+        let value = wait.await;
+        self.clock_stopped.set(false);
+        self.counted_until.set(Instant::now().checked_sub(counted).unwrap_or_else(Instant::now));
+        value
     }
 
     pub fn time_left(&self) -> Duration {

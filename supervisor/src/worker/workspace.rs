@@ -16,6 +16,7 @@ use super::policy::{Site, run_check};
 use crate::morning::foundations;
 use crate::{Error, Result, locks};
 
+/// Holds the setup command that has run.
 const SETUP_DONE: &str = "setup-done";
 /// Present while the checkout may hold what verify wrote, which is not the task's work.
 const VERIFYING: &str = "verifying";
@@ -70,7 +71,14 @@ impl<'a> Workspace<'a> {
             None => {
                 let name = format!("folder-{}", digest(self.job.spec.project.as_os_str().as_encoded_bytes()));
                 let path = self.job.seat.home.paths.locks().join(name);
-                drop(self.turn_in_folder.set(blocking(move || locks::hold(&path)).await?));
+                let lock = match locks::try_hold(&path)? {
+                    Some(lock) => lock,
+                    None => {
+                        self.job.note("waiting for another task that works in this folder")?;
+                        self.job.off_the_clock(blocking(move || locks::hold(&path))).await?
+                    }
+                };
+                drop(self.turn_in_folder.set(lock));
             }
         }
         Ok(())
@@ -173,7 +181,8 @@ impl<'a> Workspace<'a> {
     /// Runs the setup command once for a checkout, with the network. Returns its output if it failed.
     pub async fn set_up(&self) -> Result<Option<Output>> {
         let marker = self.folder.join(SETUP_DONE);
-        let Some(line) = self.work.setup.as_ref().filter(|_| !marker.exists()) else { return Ok(None) };
+        let is_done = |line: &str| std::fs::read_to_string(&marker).is_ok_and(|done| done == line);
+        let Some(line) = self.work.setup.as_ref().filter(|line| !is_done(line)) else { return Ok(None) };
         // Dependencies must be installable in a private checkout even when the model may only read it.
         let read_only = self.work.read_only && self.private.get().is_none();
         let sandbox = Sandbox::start(Policy { network: isolation::Network::On, read_only, ..self.policy() })?;
@@ -185,7 +194,7 @@ impl<'a> Workspace<'a> {
         if !output.exit.success() {
             return Ok(Some(output));
         }
-        std::fs::write(marker, "").map_err(Error::io("note that setup is done"))?;
+        std::fs::write(marker, line).map_err(Error::io("note that setup is done"))?;
         Ok(None)
     }
 
