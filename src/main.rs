@@ -2,6 +2,7 @@
 
 mod commands;
 mod context;
+mod editors;
 mod exit;
 mod follow;
 mod ui;

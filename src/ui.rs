@@ -2,7 +2,7 @@
 //! a tool or a file stays text. Results go to stdout; all else goes to stderr.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
@@ -79,7 +79,7 @@ impl Line {
 
 pub struct Ui {
     json: bool,
-    stdout: RefCell<BufWriter<StdoutLock<'static>>>,
+    stdout: RefCell<BufWriter<Stdout>>,
     stdout_colour: bool,
     /// The first failure to write a result. Work goes on: a closed pipe must not end a task halfway.
     failure: Cell<Option<io::ErrorKind>>,
@@ -90,7 +90,7 @@ impl Ui {
     pub fn new(json: bool) -> Self {
         Self {
             json,
-            stdout: BufWriter::with_capacity(64 << 10, io::stdout().lock()).into(),
+            stdout: BufWriter::with_capacity(64 << 10, io::stdout()).into(),
             stdout_colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
             failure: Cell::new(None),
             ticker: RefCell::default(),
@@ -106,7 +106,7 @@ impl Ui {
         self.failure.get().is_some()
     }
 
-    fn write(&self, write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) {
+    fn write(&self, write: impl FnOnce(&mut BufWriter<Stdout>) -> io::Result<()>) {
         self.clear_ticker();
         if !self.is_closed() {
             self.failure.set(write(&mut self.stdout.borrow_mut()).err().map(|error| error.kind()));

@@ -8,7 +8,7 @@ use midwatch_providers::Model;
 use crate::state::{Next, State};
 use crate::tools::Toolbox;
 use crate::turn::Seat;
-use crate::{Halt, Host, Rules, Tool, clip};
+use crate::{Halt, Host, Rules, Shelf, Tool, clip};
 
 /// The task, as the agent needs to know it.
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub struct Brief {
     pub mask: Mask,
     /// Reached on demand, so they add nothing to a request.
     pub extra_tools: Vec<Box<dyn Tool>>,
+    pub shelves: Vec<Box<dyn Shelf>>,
 }
 
 /// Third-party text, which the model gets as data.
@@ -75,7 +76,7 @@ pub struct Agent<'a> {
 impl<'a> Agent<'a> {
     pub fn new(host: &'a dyn Host, sandbox: &'a Sandbox, models: Vec<Model>, mut brief: Brief) -> Self {
         models.iter().flat_map(Model::secrets).for_each(|secret| brief.mask.add(secret));
-        let tools = Toolbox::new(std::mem::take(&mut brief.extra_tools));
+        let tools = Toolbox::new(std::mem::take(&mut brief.extra_tools), std::mem::take(&mut brief.shelves));
         let seats = models.into_iter().map(Seat::new).collect();
         Self { host, sandbox, brief, tools, seats, current: 0, state: State::default() }
     }

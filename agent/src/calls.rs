@@ -1,5 +1,6 @@
 //! The one pipeline for every tool call: parse, validate, permission, run, mask and cap, record.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
@@ -7,10 +8,13 @@ use midwatch_config::Mask;
 use midwatch_protocol::{Answer, Ending, Event, Question, QuestionKind, ToolResult, one_line, printable};
 use serde_json::Value;
 
+use crate::inquiry::Inquiry;
 use crate::rules::Verdict;
 use crate::state::OpenCall;
 use crate::tools::WHOLE_OUTPUT;
-use crate::{Agent, Halt, Outcome, Then, Tool, ToolContext, ToolError, ToolOutput, clip, prompt};
+use crate::{
+    Agent, Halt, Outcome, PLANNING, Then, Tool, ToolContext, ToolError, ToolOutput, as_data, clip, prompt,
+};
 
 const TOGETHER: usize = 8;
 /// What a tool may add to output of the full size: an exit code, a path, a hint.
@@ -33,7 +37,19 @@ impl Agent<'_> {
     /// Gives each open call its result, in order, unless the run has to stop first.
     pub(crate) async fn answer_calls(&mut self) -> Result<Option<Outcome>, Halt> {
         while let Some(open) = self.state.open.front() {
-            let outcome = match self.plan(open) {
+            let problems = match open.void {
+                None => self.tools.stock_for(&open.call, self.sandbox).await.join("\n"),
+                Some(_) => String::new(),
+            };
+            let (mut plan, problems) = (self.plan(open), self.brief.mask.apply(&problems).into_owned());
+            if !problems.is_empty() {
+                if let Plan::Answer(result) = &mut plan {
+                    result.text +=
+                        &format!("\n{}", as_data("tools that are missing", &problems, self.sandbox.files()));
+                }
+                self.record(Event::Note { text: problems })?;
+            }
+            let outcome = match plan {
                 Plan::Answer(result) => self.record(Event::CallResult(result)).map(|()| None)?,
                 Plan::Ask(question) => self.put_question(question).await?,
                 Plan::Run(run) => self.run_from(run).await?,
@@ -50,6 +66,9 @@ impl Agent<'_> {
         if open.void.is_some() {
             return Plan::Answer(open.abandoned());
         }
+        if let Some(question) = &open.inquiry {
+            return Plan::Ask(question.clone());
+        }
         let (tool, arguments) = match self.tools.parse(&open.call) {
             Ok(parsed) => parsed,
             Err(why) => return refuse(why),
@@ -59,6 +78,11 @@ impl Agent<'_> {
                 "Not run: `{}` stands for a secret and must not replace it. Change only the text around it.",
                 Mask::MARK
             ));
+        }
+        if !tool.suits_planning() && self.state.kept.get(PLANNING).is_some_and(|value| !value.is_empty()) {
+            return refuse(
+                "Not run: plan mode only allows looking. Call plan_end with your plan first.".into(),
+            );
         }
         let name = &tool.spec().name;
         let verdict = self.brief.rules.judge(name, &tool.subjects(&arguments), self.sandbox.files());
@@ -98,7 +122,7 @@ impl Agent<'_> {
     }
 
     async fn put_question(&mut self, question: Question) -> Result<Option<Outcome>, Halt> {
-        if self.state.open.front().is_some_and(|open| !open.asked) {
+        if self.state.open.front().is_some_and(|open| !open.asked && open.inquiry.is_none()) {
             self.record(Event::Question(question.clone()))?;
         }
         match self.host.ask(&question).await? {
@@ -123,7 +147,9 @@ impl Agent<'_> {
         }
 
         let limit = self.meter().largest_piece();
-        let outputs = join_all(runs.into_iter().map(async |Run { tool, arguments, approved }| {
+        let recorded = RefCell::default();
+        let runs = runs.into_iter().zip(&self.state.open);
+        let outputs = join_all(runs.map(async |(Run { tool, arguments, approved }, open)| {
             let context = ToolContext {
                 sandbox: self.sandbox,
                 mask: &self.brief.mask,
@@ -132,13 +158,20 @@ impl Agent<'_> {
                 rules: &self.brief.rules,
                 tools: &self.tools,
                 approved,
+                kept: &self.state.kept,
+                inquiry: Inquiry { host: self.host, open, recorded: &recorded },
             };
             tool.run(arguments, &context).await
         }))
         .await;
 
+        recorded.take().into_iter().for_each(|event| self.state.apply(event));
+
         let mut outcome = None;
         for output in outputs {
+            if let Err(ToolError::Unanswered(question)) = output {
+                return Ok(Some(Outcome::Asked(question)));
+            }
             let output = output.or_else(ToolError::into_output)?;
             outcome = self.finish_call(output, limit)?.or(outcome);
         }
@@ -151,6 +184,9 @@ impl Agent<'_> {
         let text = self.capped(mask.apply(&output.text).into(), limit);
         let result = ToolResult { images: output.images, ..open.result(text, output.is_error) };
         let note = output.note.map(|note| Event::Note { text: mask.apply(&note).into() });
+        if let Some((key, value)) = output.keep {
+            self.record(Event::Kept { key: key.into(), value: mask.apply(&value).into() })?;
+        }
         // Before the result, so that no crash can leave a task going on after it gave up.
         if let Then::GiveUp(reason) = &output.then {
             self.record(Event::Ended(Ending::GaveUp { reason: one_line(reason, 2000) }))?;

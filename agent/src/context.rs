@@ -9,7 +9,7 @@ use midwatch_protocol::{Network, printable};
 
 use crate::meter::LARGEST_PIECE;
 use crate::rules::Verdict;
-use crate::{Brief, Halt, Subject, as_data, clip};
+use crate::{Brief, Halt, Shelf, Subject, as_data, clip};
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const STATUS_CHARS: usize = 2000;
@@ -18,6 +18,7 @@ const STATUS: &str = "exec git --no-optional-locks -c color.status=false status 
 /// `room` is the most bytes that the project's instructions may take.
 pub(crate) async fn first_message(
     brief: &Brief,
+    shelves: &[Box<dyn Shelf>],
     sandbox: &Sandbox,
     small: bool,
     room: usize,
@@ -27,7 +28,7 @@ pub(crate) async fn first_message(
         // A small model mistakes anything beside the task for a part of it.
         sandbox.ready().await.map(|()| None)
     } else {
-        git_status(sandbox).await.map(|status| Some(surroundings(brief, status)))
+        git_status(sandbox).await.map(|status| Some(surroundings(brief, shelves, status)))
     };
     let files = sandbox.files();
     let attachments =
@@ -69,7 +70,7 @@ async fn git_status(sandbox: &Sandbox) -> Result<Option<String>, midwatch_isolat
     }))
 }
 
-fn surroundings(brief: &Brief, status: Option<String>) -> String {
+fn surroundings(brief: &Brief, shelves: &[Box<dyn Shelf>], status: Option<String>) -> String {
     let network = match &brief.network {
         Network::Off => "off, apart from loopback".into(),
         Network::On => "on".into(),
@@ -81,6 +82,7 @@ fn surroundings(brief: &Brief, status: Option<String>) -> String {
         Some(format!("Network: {network}")),
         brief.read_only.then(|| "The checkout is read-only.".into()),
         brief.verify.as_ref().map(|command| format!("When you finish, this check must pass: {command}")),
+        shelves.iter().map(|shelf| shelf.hint()).reduce(|all, hint| format!("{all}\n{hint}")),
         status.map(|status| format!("git status:\n{status}")),
     ];
     format!("<context>\n{}\n</context>", lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))

@@ -27,13 +27,18 @@ fn between(tag: &str, source: &str, text: &str) -> String {
 /// Like `fenced`, but long text goes on in a file.
 pub fn as_data(source: &str, text: &str, files: &Files) -> String {
     let text = printable(text);
-    let tag = tag_for(&text);
-    let inline = clip::first_chars(&text, INLINE_CHARS);
+    within(source, &text, files, clip::first_chars(&text, INLINE_CHARS).len())
+}
+
+/// The same for printable text, with about `bytes` of it inline.
+pub(crate) fn within(source: &str, text: &str, files: &Files, bytes: usize) -> String {
+    let tag = tag_for(text);
+    let inline = clip::head(text, bytes);
     let wrap = |text: &str| between(&tag, source, text);
     if inline.len() == text.len() {
         return wrap(inline);
     }
-    match files.stash(&format!("{tag}.txt"), wrap(&text).as_bytes()) {
+    match files.stash(&format!("{tag}.txt"), wrap(text).as_bytes()) {
         Ok(path) => {
             format!("{}\nThat was the start of the data. All of it is in {}", wrap(inline), path.display())
         }

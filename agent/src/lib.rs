@@ -11,6 +11,7 @@ mod data;
 mod gate;
 mod history;
 mod host;
+mod inquiry;
 mod meter;
 mod prompt;
 mod rules;
@@ -24,7 +25,10 @@ pub use data::{as_data, fenced};
 pub use gate::{Aside, Setback};
 pub use host::{Denied, Halt, Host};
 pub use rules::{RuleError, Rules, Subject};
-pub use tools::{Then, Tool, ToolContext, ToolError, ToolOutput, spec as tool_spec};
+pub use tools::{
+    PLANNING, Shelf, Then, Tool, ToolContext, ToolError, ToolOutput, can_wipe_work, check_arguments, count,
+    spec as tool_spec, text,
+};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

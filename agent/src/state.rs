@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use midwatch_protocol::{
-    Answer, Compaction, Ending, Event, Message, Speaker, Stop, ToolCall, ToolResult, Turn,
+    Answer, Compaction, Ending, Event, Message, Question, Speaker, Stop, ToolCall, ToolResult, Turn,
 };
 
 use crate::history::History;
@@ -34,9 +34,28 @@ pub(crate) struct OpenCall {
     pub void: Option<&'static str>,
     pub asked: bool,
     pub answer: Option<Answer>,
+    /// What it asked while it ran, until that is answered.
+    pub inquiry: Option<Question>,
+    pub replies: Vec<(String, Answer)>,
 }
 
 impl OpenCall {
+    /// A call that asks while it runs is suspended, and may be run again once it has its answer.
+    fn ask(&mut self, question: Question) {
+        if self.void == Some(INTERRUPTED) {
+            (self.void, self.inquiry) = (None, Some(question));
+        } else {
+            self.asked = true;
+        }
+    }
+
+    fn hear(&mut self, answer: Answer) {
+        match self.inquiry.take() {
+            Some(question) => self.replies.push((question.text, answer)),
+            None => self.answer = self.asked.then_some(answer),
+        }
+    }
+
     pub fn result(&self, text: String, is_error: bool) -> ToolResult {
         ToolResult {
             call_id: self.call.id.clone(),
@@ -75,6 +94,7 @@ pub(crate) struct State {
     pub model: Option<String>,
     pub counted: Option<Counted>,
     pub windows: BTreeMap<String, u64>,
+    pub kept: BTreeMap<String, String>,
     /// Times in a row that turns were folded away with hardly a turn in between.
     pub hasty_folds: u32,
     turns_since_fold: u32,
@@ -92,10 +112,11 @@ impl State {
                 self.change_call(&call_id, |open| open.void = Some(INTERRUPTED))
             }
             Event::CallResult(result) => self.close_call(result),
-            Event::Question(question) => self.change_call(&question.call_id, |open| open.asked = true),
-            Event::Answer { call_id, answer } => {
-                self.change_call(&call_id, |open| open.answer = open.asked.then_some(answer));
+            Event::Question(question) => {
+                self.change_call(&question.call_id.clone(), |open| open.ask(question))
             }
+            Event::Answer { call_id, answer } => self.change_call(&call_id, |open| open.hear(answer)),
+            Event::Kept { key, value } => drop(self.kept.insert(key, value)),
             Event::ModelChanged { to, .. } => self.model = Some(to),
             Event::Compacted(compaction) => self.compact(compaction),
             Event::WindowLearned { model, tokens } => drop(self.windows.insert(model, tokens)),
@@ -149,7 +170,14 @@ impl State {
             // Providers reject their own half-written blocks.
             turn.native = None;
         }
-        let open = |call: &ToolCall| OpenCall { call: call.clone(), void, asked: false, answer: None };
+        let open = |call: &ToolCall| OpenCall {
+            call: call.clone(),
+            void,
+            asked: false,
+            answer: None,
+            inquiry: None,
+            replies: Vec::new(),
+        };
         self.open = turn.calls.iter().map(open).collect();
         let is_blank = turn.calls.is_empty() && turn.text.trim().is_empty();
         if !is_blank || (turn.stop == Stop::Pause && turn.native.is_some()) {

@@ -119,7 +119,9 @@ impl Agent<'_> {
             self.record(Event::System { text: self.system().into() })?;
         }
         let room = self.meter().largest_piece();
-        let text = context::first_message(&self.brief, self.sandbox, self.model().small, room).await?;
+        let text =
+            context::first_message(&self.brief, &self.tools.shelves, self.sandbox, self.model().small, room)
+                .await?;
         self.tell(Speaker::Task, &text)
     }
 

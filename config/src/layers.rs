@@ -7,7 +7,7 @@ use serde::Serialize;
 use toml::{Table, Value};
 
 use crate::files::read_optional;
-use crate::{Env, Error, Paths, Settings, explain_unknown, project_settings_file, trust};
+use crate::{Env, Error, Paths, ProjectFile, Settings, explain_unknown, project_settings_file, trust};
 
 pub(crate) const MAX_FILE: u64 = 1 << 20;
 
@@ -58,12 +58,15 @@ impl Loaded {
                 return Err(Error::invalid(&user_file, problem));
             }
         }
-        if let Some(file) = project.map(project_settings_file).filter(|file| *file != user_file)
+        project.iter().for_each(|project| loaded.add_mcp_file(paths, project));
+        if let Some(project) = project
+            && let file = project_settings_file(project)
+            && file != user_file
             && let Some(text) = read_optional(&file, MAX_FILE)?
         {
             let (mut table, wanted) = parse(&file, &text)?;
-            if !trust::is_trusted(paths, &file, &text) {
-                loaded.inert = trust::keep_what_tightens(&mut table, &wanted, &loaded.settings);
+            if !ProjectFile::Settings.is_trusted(paths, project, &text) {
+                loaded.inert.extend(trust::keep_what_tightens(&mut table, &wanted, &loaded.settings));
             }
             loaded.add(table, &Origin::Project(file.clone()), &file)?;
         }
@@ -76,10 +79,29 @@ impl Loaded {
 
     fn add(&mut self, layer: Table, origin: &Origin, file: &Path) -> Result<(), Error> {
         for_each_leaf(&layer, "", &mut |key, _| drop(self.origins.insert(key, origin.clone())));
+        let mut servers = std::mem::take(&mut self.settings.mcp_servers);
+        let named: Vec<_> =
+            layer.get("mcp").and_then(Value::as_table).into_iter().flat_map(Table::keys).cloned().collect();
         merge(&mut self.merged, layer, "");
         self.settings =
             self.merged.clone().try_into().map_err(|error| Error::invalid(file, format!("{error}")))?;
+        for (name, settings) in self.settings.mcp.iter().filter(|(name, _)| named.contains(name)) {
+            servers.define(name, settings.clone(), origin);
+        }
+        self.settings.mcp_servers = servers;
         Ok(())
+    }
+
+    fn add_mcp_file(&mut self, paths: &Paths, project: &Path) {
+        let (file, servers) = (ProjectFile::McpServers.path(project), &mut self.settings.mcp_servers);
+        match read_optional(&file, MAX_FILE) {
+            Ok(Some(text)) if ProjectFile::McpServers.is_trusted(paths, project, &text) => {
+                servers.define_from_json(&text, &Origin::Project(file));
+            }
+            Ok(Some(_)) => self.inert.push("the servers in .mcp.json".into()),
+            Ok(None) => {}
+            Err(error) => servers.problems.push(error.to_string()),
+        }
     }
 
     /// A sentence for the user when part of the project's settings was left out.
@@ -142,6 +164,8 @@ fn merge(base: &mut Table, layer: Table, section: &str) {
     };
     for (key, value) in layer {
         let merged = match (base.remove(&key), value) {
+            // Half of one definition must not meet the other half of another.
+            (_, new) if section == "mcp" || key == "web_search" => new,
             (Some(Value::Table(mut old)), Value::Table(new)) => {
                 merge(&mut old, new, &key);
                 Value::Table(old)
@@ -207,7 +231,7 @@ mod tests {
         assert_eq!(loaded.settings.permissions.deny, ["a", "b"]);
         assert!(loaded.settings.providers.is_empty());
 
-        crate::trust(&scene.1, scene.0.path()).unwrap();
+        crate::trust(&scene.1, scene.0.path(), &ProjectFile::ALL).unwrap();
         assert_eq!(scene.load().unwrap().settings.defaults.budget, Some(Usd(99_000_000)));
 
         write_private(&project_settings_file(scene.0.path()), format!("{project}#").as_bytes()).unwrap();
@@ -215,9 +239,19 @@ mod tests {
     }
 
     #[test]
+    fn a_projects_server_replaces_the_users_as_a_whole_and_only_while_trusted() {
+        let user = "mcp.s = { command = 'mine', env.KEY = 'k' }\nweb_search.service = 'brave'";
+        let scene = scene(user, "mcp.s.command = 'theirs'\nweb_search = { service = 'searxng', url = 'u' }");
+        let server = || scene.load().unwrap().settings.mcp_servers.defined.remove(0);
+        assert_eq!(server().settings.target(), "mine");
+        crate::trust(&scene.1, scene.0.path(), &ProjectFile::ALL).unwrap();
+        assert!(matches!(server().origin, Origin::Project(_)) && server().settings.env.is_empty());
+    }
+
+    #[test]
     fn even_a_trusted_project_cannot_lift_local_only() {
         let scene = scene("defaults.local_only = true", "defaults.local_only = false");
-        crate::trust(&scene.1, scene.0.path()).unwrap();
+        crate::trust(&scene.1, scene.0.path(), &ProjectFile::ALL).unwrap();
         assert_eq!(scene.load().unwrap().settings.defaults.local_only, Some(true));
     }
 }

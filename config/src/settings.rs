@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::list;
 use crate::{
-    ModelSettings, Network, NotifySettings, Priority, ProviderSettings, Span, Switch, TaskOptions, Usd,
+    LanguageServerSettings, McpServers, McpSettings, ModelSettings, Network, NotifySettings, Priority,
+    ProviderSettings, SearchSettings, Span, Switch, TaskOptions, Usd,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,12 @@ pub struct Settings {
     pub permissions: Permissions,
     pub providers: BTreeMap<String, ProviderSettings>,
     pub models: BTreeMap<String, ModelSettings>,
+    pub mcp: BTreeMap<String, McpSettings>,
+    /// Those of `mcp` and of a trusted `.mcp.json`, each with its origin.
+    #[serde(skip)]
+    pub mcp_servers: McpServers,
+    pub web_search: Option<SearchSettings>,
+    pub lsp: BTreeMap<String, LanguageServerSettings>,
 }
 
 impl Default for Settings {
@@ -55,6 +62,10 @@ impl Default for Settings {
             permissions: Permissions::default(),
             providers: BTreeMap::new(),
             models: BTreeMap::new(),
+            mcp: BTreeMap::new(),
+            mcp_servers: McpServers::default(),
+            web_search: None,
+            lsp: BTreeMap::new(),
         }
     }
 }

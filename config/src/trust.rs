@@ -4,32 +4,57 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use crate::files::remove_if_present;
+use crate::files::{read_optional, remove_if_present};
 use crate::layers::{MAX_FILE, dotted, parse};
-use crate::{
-    Error, Network, Paths, Settings, Switch, digest, project_settings_file, read_text, write_private,
-};
+use crate::{Error, Network, Paths, Settings, Switch, digest, project_settings_file, write_private};
 
-fn record(paths: &Paths, file: &Path) -> PathBuf {
-    let file = file.canonicalize().unwrap_or_else(|_| file.into());
-    paths.state.join("trust").join(digest(file.as_os_str().as_encoded_bytes()))
+/// The files of a project that can start programs or widen a task's rights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ProjectFile {
+    Settings,
+    McpServers,
 }
 
-pub(crate) fn is_trusted(paths: &Paths, file: &Path, text: &str) -> bool {
-    std::fs::read_to_string(record(paths, file)).is_ok_and(|accepted| accepted == digest(text))
+impl ProjectFile {
+    pub const ALL: [Self; 2] = [Self::Settings, Self::McpServers];
+
+    pub fn path(self, project: &Path) -> PathBuf {
+        match self {
+            Self::Settings => project_settings_file(project),
+            Self::McpServers => project.join(".mcp.json"),
+        }
+    }
+
+    /// Named after the project, so that a link to another project's file does not borrow its trust.
+    fn record(self, paths: &Paths, project: &Path) -> PathBuf {
+        let file = self.path(&project.canonicalize().unwrap_or_else(|_| project.into()));
+        paths.state.join("trust").join(digest(file.as_os_str().as_encoded_bytes()))
+    }
+
+    pub(crate) fn is_trusted(self, paths: &Paths, project: &Path, text: &str) -> bool {
+        std::fs::read_to_string(self.record(paths, project)).is_ok_and(|accepted| accepted == digest(text))
+    }
 }
 
-/// Accepts the project's settings as they are now, and returns the text that was accepted.
-pub fn trust(paths: &Paths, project: &Path) -> Result<String, Error> {
-    let file = project_settings_file(project);
-    let text = read_text(&file, MAX_FILE)?;
-    parse(&file, &text)?;
-    write_private(&record(paths, &file), digest(&text).as_bytes())?;
-    Ok(text)
+/// Accepts those of `files` that exist, as they are now. Returns each with the text that was accepted.
+pub fn trust(paths: &Paths, project: &Path, files: &[ProjectFile]) -> Result<Vec<(PathBuf, String)>, Error> {
+    let mut found = Vec::new();
+    for &file in files {
+        let path = file.path(project);
+        let Some(text) = read_optional(&path, MAX_FILE)? else { continue };
+        if file == ProjectFile::Settings {
+            parse(&path, &text)?;
+        }
+        found.push((file, path, text));
+    }
+    let accept = |(file, path, text): (ProjectFile, PathBuf, String)| {
+        write_private(&file.record(paths, project), digest(&text).as_bytes()).map(|()| (path, text))
+    };
+    found.into_iter().map(accept).collect()
 }
 
-pub fn revoke_trust(paths: &Paths, project: &Path) -> Result<bool, Error> {
-    remove_if_present(&record(paths, &project_settings_file(project)))
+pub fn revoke_trust(paths: &Paths, project: &Path) -> Result<(), Error> {
+    ProjectFile::ALL.iter().try_for_each(|file| remove_if_present(&file.record(paths, project)).map(drop))
 }
 
 /// Removes every key that could widen what `current` allows, and returns their names.
@@ -66,7 +91,7 @@ pub(crate) fn keep_what_tightens(table: &mut Table, wanted: &Settings, current: 
     table.retain(|section, value| match value {
         Value::Table(inner) => {
             inner.retain(|key, _| keep(dotted(section, key)));
-            true
+            !inner.is_empty()
         }
         _ => keep(section.to_owned()),
     });

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A line for `sh -c`. It gets no stdin and no controlling terminal.
+use crate::Error;
+
+/// A line for `sh -c`. When it is run, it gets no stdin and no controlling terminal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub line: String,
@@ -18,11 +20,26 @@ pub struct Command {
     pub cwd: Option<PathBuf>,
     /// Replaces the sandbox's whole environment.
     pub env: Option<BTreeMap<String, String>>,
+    /// Goes on top of either.
+    pub added_env: BTreeMap<String, String>,
 }
 
 impl Command {
     pub fn shell(line: impl Into<String>) -> Command {
-        Command { line: line.into(), timeout: None, keep_bytes: 30_000, cwd: None, env: None }
+        Command {
+            line: line.into(),
+            timeout: None,
+            keep_bytes: 30_000,
+            cwd: None,
+            env: None,
+            added_env: BTreeMap::new(),
+        }
+    }
+
+    /// A program and its arguments, which the shell passes on as they are.
+    pub fn program<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Command, Error> {
+        let line = shlex::try_join(words).map_err(|error| Error::Spawn(error.to_string()))?;
+        Ok(Command::shell(format!("exec {line}")))
     }
 
     pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Command {
@@ -39,6 +56,10 @@ impl Command {
 
     pub fn env(self, env: BTreeMap<String, String>) -> Command {
         Command { env: Some(env), ..self }
+    }
+
+    pub fn added_env(self, added_env: BTreeMap<String, String>) -> Command {
+        Command { added_env, ..self }
     }
 }
 

@@ -20,10 +20,12 @@ mod environment;
 mod error;
 mod files;
 mod git;
+mod hosts;
 #[cfg(unix)]
 mod keeper;
 mod paths;
 mod policy;
+mod process;
 mod protect;
 #[cfg(unix)]
 mod proxy;
@@ -42,6 +44,7 @@ pub use git::{
 };
 pub use paths::remove_tree;
 pub use policy::{Network, Policy};
+pub use process::{Piped, Process, Reader, Writer};
 pub use sandbox::Sandbox;
 
 /// If this process was started as a keeper, serves its owner and exits. Otherwise returns at once.

@@ -1,12 +1,14 @@
 //! An HTTP proxy that lets a task reach only the hosts that it was given.
 
 use std::io::{self, Read, Write};
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use http::Uri;
+
+use crate::hosts::{allows, is_meant, normalize, split_rule};
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD: usize = 32 << 10;
@@ -137,76 +139,11 @@ fn interpret(head: &httparse::Request, rest: &[u8]) -> Option<Request> {
     })
 }
 
-fn normalize(host: &str) -> String {
-    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
-}
-
-fn split_rule(rule: &str) -> Option<(String, Option<u16>)> {
-    let uri: Uri = rule.trim().parse().ok()?;
-    Some((normalize(uri.host()?), uri.port_u16()))
-}
-
-/// A rule without a port allows 80 and 443.
-fn allows(rule: &str, host: &str, port: u16) -> bool {
-    split_rule(rule).is_some_and(|(pattern, only_port)| {
-        let name_matches = match pattern.strip_prefix('*') {
-            Some(suffix) => {
-                suffix.starts_with('.') && host.ends_with(suffix) && host.parse::<IpAddr>().is_err()
-            }
-            None => pattern == host,
-        };
-        name_matches && only_port.map_or(port == 80 || port == 443, |only| only == port)
-    })
-}
-
 fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut outcome =
         Err(io::Error::other("its name leads to this machine or its link; list the address itself"));
-    for address in (host, port).to_socket_addrs()?.filter(|address| is_meant(host, address)) {
+    for address in (host, port).to_socket_addrs()?.filter(|address| is_meant(host, address.ip())) {
         outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
     }
     outcome
-}
-
-/// Whoever runs a listed name's DNS must not be able to point it at this machine or its link.
-fn is_meant(host: &str, address: &SocketAddr) -> bool {
-    let is_local = match address.ip().to_canonical() {
-        IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.is_unspecified(),
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local() || ip.is_unspecified(),
-    };
-    !is_local || host == "localhost" || host.parse::<IpAddr>().is_ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rules_match_whole_names_and_ports() {
-        for (rule, host, port, expected) in [
-            ("Pkg.Example.", "pkg.example", 443, true),
-            ("https://pkg.example/simple", "pkg.example", 443, true),
-            ("pkg.example", "pkg.example", 22, false),
-            ("pkg.example:22", "pkg.example", 22, true),
-            ("pkg.example:22", "pkg.example", 443, false),
-            ("pkg.example", "a.pkg.example", 443, false),
-            ("pkg.example", "pkg.example.test", 443, false),
-            ("*.pkg.example", "a.b.pkg.example", 80, true),
-            ("*.pkg.example", "notpkg.example", 80, false),
-            ("*", "pkg.example", 80, false),
-            ("*.1", "127.0.0.1", 80, false),
-            ("[::1]:8080", "::1", 8080, true),
-        ] {
-            assert_eq!(allows(rule, host, port), expected, "{rule} {host}:{port}");
-        }
-    }
-
-    #[test]
-    fn a_name_may_not_lead_to_this_machine() {
-        for address in ["127.0.0.1:80", "0.0.0.0:80", "[::ffff:127.0.0.1]:80", "[fe80::1]:80"] {
-            assert!(!is_meant("pkg.example", &address.parse().unwrap()), "{address}");
-        }
-        assert!(is_meant("pkg.example", &"192.0.2.1:80".parse().unwrap()));
-        assert!(is_meant("127.0.0.1", &"127.0.0.1:80".parse().unwrap()));
-    }
 }

@@ -17,7 +17,7 @@ use crate::protect;
 use crate::rules::{Access, Rules};
 #[cfg(windows)]
 use crate::windows::Client;
-use crate::{Command, Error, Exit, Files, Network, Output, Policy, denial, environment, paths};
+use crate::{Command, Error, Exit, Files, Network, Output, Piped, Policy, denial, environment, paths};
 
 /// All that the keeper needs to know.
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,6 +136,18 @@ impl Sandbox {
     pub async fn stream(&self, command: &Command, on_output: &mut dyn FnMut(&[u8])) -> Result<Exit, Error> {
         self.ready().await?;
         self.client.run(command, on_output).await
+    }
+
+    /// Starts a process that lasts until it is dropped, or until [`Sandbox::end_processes`].
+    pub async fn spawn(&self, command: &Command) -> Result<Piped, Error> {
+        self.ready().await?;
+        self.client.spawn(command).await
+    }
+
+    /// Like [`Sandbox::spawn`], on a terminal of its own. All output arrives on `stdout`.
+    pub async fn spawn_on_terminal(&self, command: &Command, rows: u16, cols: u16) -> Result<Piped, Error> {
+        self.ready().await?;
+        self.client.spawn_on_terminal(command, rows, cols).await
     }
 
     /// Sends TERM, and after a grace KILL, to everything that commands left running.

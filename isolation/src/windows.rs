@@ -7,11 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use crate::enforcement::Mechanisms;
 use crate::sandbox::Setup;
-use crate::{Command, Error, Exit, protect};
+use crate::{Command, Error, Exit, Piped, Process, protect};
 
 /// How long output may trail the shell's exit while a background process holds the pipe.
 const LINGER: Duration = Duration::from_millis(50);
@@ -23,6 +23,8 @@ pub struct Client {
     /// Finished commands, whose jobs hold what they left running.
     jobs: Mutex<Vec<Box<dyn ChildWrapper>>>,
     lock: Mutex<Option<File>>,
+    /// Tells lasting processes to end.
+    sweeps: watch::Sender<()>,
 }
 
 impl Client {
@@ -31,7 +33,7 @@ impl Client {
     }
 
     pub fn new(_: Launch, setup: Setup) -> Result<Client, Error> {
-        Ok(Client { setup, jobs: Mutex::default(), lock: Mutex::default() })
+        Ok(Client { setup, jobs: Mutex::default(), lock: Mutex::default(), sweeps: watch::Sender::new(()) })
     }
 
     pub async fn ready(&self) -> Result<Mechanisms, Error> {
@@ -50,9 +52,7 @@ impl Client {
 
     pub async fn run(&self, command: &Command, on_output: &mut dyn FnMut(&[u8])) -> Result<Exit, Error> {
         let (reader, writer) = io::pipe()?;
-        let mut job = self.spawn(command, writer).map_err(|error| {
-            Error::Spawn(format!("{error}; `sh` comes with Git for Windows and must be on PATH"))
-        })?;
+        let mut job = self.start(command, [Stdio::null(), writer.try_clone()?.into(), writer.into()])?;
         let mut output = read_in_background(reader);
         let mut deadline = std::pin::pin!(tokio::time::sleep(command.timeout.unwrap_or(Duration::MAX)));
         let exit = loop {
@@ -72,7 +72,30 @@ impl Client {
         Ok(exit)
     }
 
-    fn spawn(&self, command: &Command, output: io::PipeWriter) -> io::Result<Box<dyn ChildWrapper>> {
+    pub async fn spawn(&self, command: &Command) -> Result<Piped, Error> {
+        let mut job = self.start(command, [(); 3].map(|()| Stdio::piped()))?;
+        let pipes = job.stdin().take().zip(job.stdout().take()).zip(job.stderr().take());
+        let ((stdin, stdout), stderr) = pipes.ok_or_else(|| io::Error::other("the process has no pipes"))?;
+        let mut sweeps = self.sweeps.subscribe();
+        let process = Process::new(async move {
+            let status = tokio::select! {
+                status = job.inner_mut().wait() => status.ok(),
+                _ = sweeps.changed() => None,
+            };
+            Exit::Code(status.and_then(|status| status.code()).unwrap_or(1))
+        });
+        Ok(Piped { process, stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) })
+    }
+
+    pub async fn spawn_on_terminal(&self, _: &Command, _rows: u16, _cols: u16) -> Result<Piped, Error> {
+        Err(Error::Spawn("midwatch has no terminal for tasks on Windows".to_owned()))
+    }
+
+    fn start(
+        &self,
+        command: &Command,
+        [input, output, errors]: [Stdio; 3],
+    ) -> Result<Box<dyn ChildWrapper>, Error> {
         let mut shell = tokio::process::Command::new("sh");
         shell
             .args(["-c", "--", &command.line])
@@ -82,11 +105,14 @@ impl Client {
             .into_iter()
             .filter_map(|name| Some((name, std::env::var_os(name)?)));
         shell.env_clear().envs(system).envs(command.env.as_ref().unwrap_or(&self.setup.env));
-        shell.stdin(Stdio::null()).stderr(output.try_clone()?).stdout(output);
-        CommandWrap::from(shell).wrap(KillOnDrop).wrap(JobObject).spawn()
+        shell.envs(&command.added_env).stdin(input).stdout(output).stderr(errors);
+        CommandWrap::from(shell).wrap(KillOnDrop).wrap(JobObject).spawn().map_err(|error| {
+            Error::Spawn(format!("{error}; `sh` comes with Git for Windows and must be on PATH"))
+        })
     }
 
     pub async fn end_processes(&self) -> Result<(), Error> {
+        self.sweeps.send_replace(());
         let jobs = std::mem::take(&mut *guard(&self.jobs));
         for mut job in jobs {
             job.start_kill()?;

@@ -71,6 +71,11 @@ pub enum Event {
     Output {
         text: String,
     },
+    /// What a tool needs again after a crash, such as the todo list. An empty value ends it.
+    Kept {
+        key: String,
+        value: String,
+    },
     /// Something that the user may want to know.
     Note {
         text: String,

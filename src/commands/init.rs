@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use midwatch_config::{project_settings_file, trust};
+use midwatch_config::{ProjectFile, project_settings_file, trust};
 use midwatch_supervisor::{Error, Result};
 use serde::Serialize;
 
@@ -51,7 +51,7 @@ impl Init {
                 .map_or(Ok(()), std::fs::create_dir_all)
                 .and_then(|()| std::fs::write(&file, text));
             written.map_err(Error::io(format!("write {}", file.display())))?;
-            trust(&context.home.paths, &project)?;
+            trust(&context.home.paths, &project, &[ProjectFile::Settings])?;
             ui.note(&format!("wrote and trusted {}; after editing it, run `midwatch trust`", file.display()));
         }
         Ok(Exit::Success)

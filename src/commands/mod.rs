@@ -20,6 +20,7 @@ mod init;
 mod list;
 mod login;
 mod logs;
+mod mcp;
 mod models;
 mod notify;
 mod on;
@@ -123,6 +124,8 @@ commands! {
     Trust(trust::Trust),
     /// Store a provider's key, readable by you alone
     Login(login::Login),
+    /// Manage MCP servers, or be one
+    Mcp(mcp::Mcp),
     /// List the providers, and which are ready
     Providers(models::Providers),
     /// List the models of providers

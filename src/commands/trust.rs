@@ -1,5 +1,5 @@
-use midwatch_config::{project_settings_file, revoke_trust, trust};
-use midwatch_supervisor::Result;
+use midwatch_config::{ProjectFile, project_settings_file, revoke_trust, trust};
+use midwatch_supervisor::{Error, Result};
 
 use crate::context::Context;
 use crate::exit::Exit;
@@ -17,10 +17,19 @@ impl Trust {
         let file = project_settings_file(&project);
         if self.revoke {
             revoke_trust(paths, &project)?;
-            ui.note(&format!("{} can now only tighten your settings", file.display()));
+            ui.note(&format!("the files of {} can now only tighten your settings", project.display()));
         } else {
-            ui.progress(&crate::ui::Line::plain(trust(paths, &project)?.trim_end()));
-            ui.note(&format!("{} is trusted as shown above, until it changes", file.display()));
+            let accepted = trust(paths, &project, &ProjectFile::ALL)?;
+            if accepted.is_empty() {
+                return Err(Error::Input(format!(
+                    "there is no {} to trust; `midwatch init` writes one",
+                    file.display()
+                )));
+            }
+            for (file, text) in accepted {
+                ui.progress(&crate::ui::Line::plain(text.trim_end()));
+                ui.note(&format!("{} is trusted as shown above, until it changes", file.display()));
+            }
         }
         super::cron::declare(context, project)?;
         if ui.wants_json() {

@@ -71,6 +71,7 @@ pub fn narrate(event: &Event, full: bool) -> Option<Line> {
         Event::Judged { met: Some(true), .. } => Line::new(GOOD, "the goal check is satisfied"),
         Event::Judged { why, .. } => Line::new(WARN, "goal check: ").and(PLAIN, why),
         Event::Output { text } => Line::plain(text.trim_end()),
+        Event::Kept { key, value } if key == "todo" => Line::new(DIM, format!("todo:{}", below(value))),
         Event::Note { text } => Line::new(WARN, "note: ").and(PLAIN, text),
         _ => return None,
     })

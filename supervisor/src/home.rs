@@ -40,7 +40,7 @@ impl Home {
     }
 
     /// The plain variables and the secret ones, given every variable that can hold a key.
-    pub(crate) fn split_env(&self, key_variables: &[String]) -> (Env, Env) {
+    pub fn split_env(&self, key_variables: &[String]) -> (Env, Env) {
         self.env.split(&key_variables.iter().map(String::as_str).collect::<Vec<_>>())
     }
 

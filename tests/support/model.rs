@@ -1,7 +1,7 @@
 //! A scripted model on loopback that speaks OpenAI Chat and Anthropic Messages, and keeps every request.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -145,6 +145,11 @@ impl Model {
         self.requests.lock().unwrap().iter().map(|request| (request.arrived, request.answered)).collect()
     }
 
+    /// What it was told in answer to each of its turns.
+    pub fn results(&self) -> Vec<String> {
+        self.requests().iter().filter(|request| request.step() > 0).map(Request::last).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.exchanges().len()
     }
@@ -165,14 +170,7 @@ fn serve(stream: TcpStream, script: &Script, requests: &Mutex<Vec<Request>>) -> 
     stream.set_nodelay(true).ok()?;
     let mut reader = BufReader::new(&stream);
     loop {
-        let head: Vec<String> =
-            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let path = head.first()?.split(' ').nth(1)?.to_owned();
-        let headers = head.iter().filter_map(|line| line.split_once(": "));
-        let headers: HashMap<_, _> =
-            headers.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-        let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
-        reader.read_exact(&mut body).ok()?;
+        let super::Visit { path, headers, body } = super::Visit::read(&mut reader)?;
         let (arrived, mut place) = (Instant::now(), None);
         let (status, extra, kind, payload) = match serde_json::from_slice(&body) {
             Err(_) => (404, "", "application/json", "{}".to_owned()),

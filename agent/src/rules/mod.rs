@@ -147,17 +147,19 @@ impl Rules {
     }
 
     fn on_line(&self, tool: &str, source: &str, paths: &dyn Paths) -> Verdict {
-        if !self.0.iter().any(|rule| rule.is_about(&[tool, "read", "write"])) {
+        if !self.0.iter().any(|rule| rule.is_about(&[tool, "shell", "read", "write"])) {
             return Verdict::Allow;
         }
         let line = Line::parse(source);
+        // Rules about `shell` bind every tool that takes a command line.
+        let on_command = |command: &str| self.weigh(&[tool, "shell"], |rule| rule.fits_text(command));
         let known = |word: &&String| !word.contains(HOLE);
         let existing = line.named.iter().filter(known).filter(|word| paths.workdir().join(word).exists());
         let on_path = |family, file: &String| self.on_path(&[family], Path::new(file), paths);
-        let nothing = line.written.is_empty().then(|| self.on_text(tool, "").verdict());
-        (line.written.iter().map(|command| self.on_text(tool, command).verdict()))
+        let nothing = line.written.is_empty().then(|| on_command("").verdict());
+        (line.written.iter().map(|command| on_command(command).verdict()))
             .chain(nothing)
-            .chain(line.implied.iter().map(|command| self.on_text(tool, command).objection))
+            .chain(line.implied.iter().map(|command| on_command(command).objection))
             .chain(existing.map(|file| on_path("read", file).objection))
             .chain(line.outputs.iter().filter(known).map(|file| on_path("write", file).verdict()))
             .max()

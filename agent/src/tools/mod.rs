@@ -6,18 +6,28 @@ mod read;
 mod replace;
 mod schema;
 mod search;
+mod shelf;
 mod shell;
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use midwatch_config::{Mask, nearest};
 use midwatch_isolation::{FileError, Files, Sandbox};
-use midwatch_protocol::{Image, ToolCall, ToolSpec, one_line};
+use midwatch_protocol::{Image, Question, ToolCall, ToolSpec, one_line, printable};
 use serde_json::{Value, json};
 
-use crate::{Halt, Rules, Subject};
+pub use self::schema::check as check_arguments;
+pub use self::shelf::Shelf;
+pub use self::shell::can_wipe_work;
+use crate::inquiry::Inquiry;
+use crate::{Halt, Rules, Subject, data};
+
+/// While a value is kept under this key, only tools that suit planning run.
+pub const PLANNING: &str = "planning";
 
 /// Ends a result that was cut, before the path of the file with all of it.
 pub(crate) const WHOLE_OUTPUT: &str = "\nThe whole output is in ";
@@ -33,6 +43,11 @@ pub trait Tool {
     /// Whether it changes nothing, so that it can run beside others.
     fn read_only(&self) -> bool {
         false
+    }
+
+    /// Whether it runs in plan mode.
+    fn suits_planning(&self) -> bool {
+        self.read_only()
     }
 
     /// What permission rules judge.
@@ -66,6 +81,8 @@ pub struct ToolContext<'a> {
     pub(crate) tools: &'a Toolbox,
     /// Whether a person has approved this call.
     pub(crate) approved: bool,
+    pub(crate) kept: &'a BTreeMap<String, String>,
+    pub(crate) inquiry: Inquiry<'a>,
 }
 
 impl ToolContext<'_> {
@@ -75,8 +92,23 @@ impl ToolContext<'_> {
         Ok(self.sandbox.files().clone())
     }
 
+    /// What [`ToolOutput::keep`] last stored under `key`.
+    pub fn kept(&self, key: &str) -> &str {
+        self.kept.get(key).map_or("", String::as_str)
+    }
+
+    /// Third-party text inside the data boundary, as much of it as a result can show.
+    pub fn as_data(&self, source: &str, text: &str) -> String {
+        data::within(source, &self.mask.apply(&printable(text)), self.sandbox.files(), self.limit)
+    }
+
+    /// Whether the permission rules let `tool` act on `subject` unasked, for what a call comes upon as it runs.
+    pub fn permits(&self, tool: &str, subject: Subject<'_>) -> bool {
+        self.rules.judge(tool, &[subject], self.sandbox.files()) == crate::rules::Verdict::Allow
+    }
+
     /// Does file work without holding up the runtime.
-    async fn with_files<T: Send + 'static>(
+    pub async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Files) -> Result<T, ToolError> + Send + 'static,
     ) -> Result<T, ToolError> {
@@ -92,6 +124,8 @@ pub struct ToolOutput {
     pub images: Vec<Image>,
     /// For the user, in the journal.
     pub note: Option<String>,
+    /// A key and a value for the journal, which outlast a crash and compaction.
+    pub keep: Option<(&'static str, String)>,
     pub then: Then,
 }
 
@@ -120,6 +154,9 @@ pub enum ToolError {
     File(#[from] FileError),
     #[error(transparent)]
     Halt(#[from] Halt),
+    /// From [`ToolContext::ask`], to be passed on.
+    #[error("nobody has answered")]
+    Unanswered(Question),
 }
 
 impl ToolError {
@@ -131,7 +168,7 @@ impl ToolError {
         let note = match &self {
             Self::Halt(halt) => return Err(halt.clone()),
             Self::File(error) if error.is_denial() => Some(error.to_string()),
-            Self::File(_) | Self::Failed(_) => None,
+            Self::File(_) | Self::Failed(_) | Self::Unanswered(_) => None,
         };
         Ok(ToolOutput { is_error: true, note, ..self.to_string().into() })
     }
@@ -152,11 +189,11 @@ pub fn spec(name: &str, description: &str, required: usize, properties: Value) -
 }
 
 /// A string argument, or nothing if it was left out.
-fn text<'a>(arguments: &'a Value, name: &str) -> &'a str {
+pub fn text<'a>(arguments: &'a Value, name: &str) -> &'a str {
     arguments[name].as_str().unwrap_or_default()
 }
 
-fn count(arguments: &Value, name: &str) -> Option<usize> {
+pub fn count(arguments: &Value, name: &str) -> Option<usize> {
     arguments[name].as_f64().map(|number| number as usize)
 }
 
@@ -179,13 +216,14 @@ impl FromIterator<ToolSpec> for Declared {
 pub(crate) struct Toolbox {
     /// Built-in tools come first, and so win a clash of names.
     tools: Vec<Rc<dyn Tool>>,
+    pub shelves: Vec<Box<dyn Shelf>>,
     caller: ToolSpec,
     declared: OnceCell<Declared>,
     for_small_models: OnceCell<Declared>,
 }
 
 impl Toolbox {
-    pub fn new(extra: Vec<Box<dyn Tool>>) -> Self {
+    pub fn new(extra: Vec<Box<dyn Tool>>, shelves: Vec<Box<dyn Shelf>>) -> Self {
         let built_in: [Rc<dyn Tool>; _] = [
             Rc::new(shell::Shell::new()),
             Rc::new(read::Read::new()),
@@ -200,6 +238,7 @@ impl Toolbox {
         let tools = built_in.into_iter().chain(extra.into_iter().map(Rc::from)).collect();
         Self {
             tools,
+            shelves,
             caller: on_demand::caller(),
             declared: OnceCell::new(),
             for_small_models: OnceCell::new(),
@@ -208,6 +247,27 @@ impl Toolbox {
 
     fn specs(&self) -> impl Iterator<Item = &ToolSpec> {
         self.tools.iter().map(|tool| tool.spec())
+    }
+
+    fn shelved(&self) -> Vec<Rc<dyn Tool>> {
+        self.shelves.iter().flat_map(|shelf| shelf.tools()).collect()
+    }
+
+    /// Stocks the shelves with all they have, or with the tool `wanted`. Returns what went wrong.
+    async fn stock(&self, wanted: Option<&str>, sandbox: &Sandbox) -> Vec<String> {
+        if self.specs().any(|spec| Some(spec.name.as_str()) == wanted) {
+            return Vec::new();
+        }
+        join_all(self.shelves.iter().map(|shelf| shelf.stock(wanted, sandbox))).await.concat()
+    }
+
+    /// Stocks the tool that a call is for.
+    pub async fn stock_for(&self, call: &ToolCall, sandbox: &Sandbox) -> Vec<String> {
+        if call.name != self.caller.name {
+            return self.stock(Some(&call.name), sandbox).await;
+        }
+        let arguments = serde_json::from_str(&call.arguments).unwrap_or_default();
+        self.stock(Some(text(&arguments, "name")), sandbox).await
     }
 
     pub fn declared(&self) -> &Declared {
@@ -247,8 +307,10 @@ impl Toolbox {
             name = text(&arguments, "name").into();
             arguments = arguments.get_mut("arguments").map_or_else(|| json!({}), Value::take);
         }
-        let Some(tool) = self.tools.iter().find(|tool| tool.spec().name == name) else {
-            let likely = nearest(&name, self.specs().map(|spec| spec.name.as_str()));
+        let shelved = self.shelved();
+        let known = || self.tools.iter().chain(&shelved);
+        let Some(tool) = known().find(|tool| tool.spec().name == name) else {
+            let likely = nearest(&name, known().map(|tool| tool.spec().name.as_str()));
             let hint = likely.map(|likely| format!(" Did you mean `{likely}`?")).unwrap_or_default();
             return Err(format!("There is no tool `{}`.{hint}", one_line(&name, 80)));
         };

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{DECLARED, Then, Tool, ToolContext, ToolError, ToolOutput, spec, text};
 
 const MATCHES_SHOWN: usize = 5;
+const MATCHES_NAMED: usize = 60;
 
 /// Calls to it are unwrapped when they are parsed, so the real tool meets the same pipeline.
 pub(super) fn caller() -> ToolSpec {
@@ -41,17 +42,33 @@ impl Tool for ToolSearch {
             let hits = |text: &str| words.iter().filter(|word| text.contains(**word)).count();
             100 * usize::from(name == query) + 3 * hits(&name) + hits(&description)
         };
-        let specs = || context.tools.specs().skip(DECLARED);
-        let mut found: Vec<_> =
-            specs().map(|spec| (score(spec), spec)).filter(|(score, _)| *score > 0).collect();
-        if found.is_empty() {
-            let names: Vec<_> = specs().map(|spec| spec.name.as_str()).collect();
-            return Ok(format!("Nothing matches. The other tools are: {}", names.join(", ")).into());
+        // A search for one of our own tools by its name starts nothing.
+        let is_ours = context.tools.specs().any(|spec| spec.name == query.trim());
+        let problems = if is_ours { Vec::new() } else { context.tools.stock(None, context.sandbox).await };
+        let shelved = context.tools.shelved();
+        let ours = context.tools.specs().skip(DECLARED).map(|spec| (spec, true));
+        let mut all: Vec<_> = ours.chain(shelved.iter().map(|tool| (tool.spec(), false))).collect();
+        all.sort_by_cached_key(|(spec, _)| std::cmp::Reverse(score(spec)));
+        let matches = all.partition_point(|(spec, _)| score(spec) > 0);
+
+        let describe = |(spec, is_ours): &(&ToolSpec, bool)| {
+            let about = format!("{}\n{}", spec.description, spec.parameters);
+            let about = if *is_ours { about } else { context.as_data("the tool's maker", &about) };
+            format!("{}: {about}", spec.name)
+        };
+        let names = |tools: &[(&ToolSpec, bool)]| {
+            tools.iter().map(|(spec, _)| spec.name.as_str()).collect::<Vec<_>>().join(", ")
+        };
+        let (shown, others) = all[..matches].split_at(matches.min(MATCHES_SHOWN));
+        let mut parts: Vec<_> = shown.iter().map(describe).collect();
+        if shown.is_empty() {
+            parts.push(format!("Nothing matches. The other tools are: {}", names(&all)));
+        } else if !others.is_empty() {
+            parts.push(format!("Search by name for: {}", names(&others[..others.len().min(MATCHES_NAMED)])));
         }
-        found.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-        let describe =
-            |(_, spec): &(_, &ToolSpec)| format!("{}: {}\n{}", spec.name, spec.description, spec.parameters);
-        Ok(found.iter().take(MATCHES_SHOWN).map(describe).collect::<Vec<_>>().join("\n\n").into())
+        let note = (!problems.is_empty()).then(|| problems.join("\n"));
+        parts.extend(note.iter().map(|note| context.as_data("tools that are missing", note)));
+        Ok(ToolOutput { note, ..parts.join("\n\n").into() })
     }
 }
 
@@ -69,6 +86,10 @@ impl GiveUp {
 impl Tool for GiveUp {
     fn spec(&self) -> &ToolSpec {
         &self.0
+    }
+
+    fn suits_planning(&self) -> bool {
+        true
     }
 
     async fn run(&self, arguments: Value, _: &ToolContext<'_>) -> Result<ToolOutput, ToolError> {
@@ -91,6 +112,10 @@ impl Ask {
 impl Tool for Ask {
     fn spec(&self) -> &ToolSpec {
         &self.0
+    }
+
+    fn suits_planning(&self) -> bool {
+        true
     }
 
     fn question(&self, arguments: &Value) -> Option<String> {

@@ -5,7 +5,7 @@ use midwatch_protocol::one_line;
 use serde_json::{Map, Value};
 
 /// Also removes optional arguments given as `null`, which models write for "not set".
-pub(super) fn check(value: &mut Value, schema: &Value, name: &str) -> Result<(), String> {
+pub fn check(value: &mut Value, schema: &Value, name: &str) -> Result<(), String> {
     let kinds = match &schema["type"] {
         Value::Array(kinds) => kinds.iter().filter_map(Value::as_str).collect(),
         kind => Vec::from_iter(kind.as_str()),

@@ -43,11 +43,20 @@ impl Tool for Shell {
     }
 
     async fn run(&self, arguments: Value, context: &ToolContext<'_>) -> Result<ToolOutput, ToolError> {
-        let seconds = count(&arguments, "timeout").unwrap_or(USUAL_SECONDS).min(MOST_SECONDS);
-        let command = Command::shell(text(&arguments, "command"))
-            .timeout(Duration::from_secs(seconds as u64))
-            .keep_bytes(context.limit);
-        let output = context.sandbox.run(&command).await.map_err(|error| match error {
+        context.run_command(Command::shell(text(&arguments, "command")), count(&arguments, "timeout")).await
+    }
+}
+
+impl ToolContext<'_> {
+    /// Runs a command to its end, and reports on it as the shell tool does.
+    pub async fn run_command(
+        &self,
+        command: Command,
+        seconds: Option<usize>,
+    ) -> Result<ToolOutput, ToolError> {
+        let seconds = seconds.unwrap_or(USUAL_SECONDS).min(MOST_SECONDS);
+        let command = command.timeout(Duration::from_secs(seconds as u64)).keep_bytes(self.limit);
+        let output = self.sandbox.run(&command).await.map_err(|error| match error {
             Error::Spawn(_) => ToolError::failed(error),
             _ => Halt(error.to_string()).into(),
         })?;
@@ -79,7 +88,7 @@ fn without_torn_words(text: &str) -> String {
 }
 
 /// Goes by words alone, since a false alarm costs only a checkpoint.
-fn can_wipe_work(line: &str) -> bool {
+pub fn can_wipe_work(line: &str) -> bool {
     line.split([';', '&', '|', '\n']).any(|command| {
         let words = || command.split(|c: char| c.is_whitespace() || "()`'\"\\".contains(c));
         let runs = |program| words().any(|word| word.rsplit('/').next() == Some(program));

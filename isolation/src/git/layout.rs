@@ -153,10 +153,12 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 /// subfolder or a linked worktree.
 pub fn protected_paths(workdir: &Path) -> Vec<PathBuf> {
     let workdir = paths::real(workdir).unwrap_or_else(|_| workdir.to_owned());
-    let mut found = vec![workdir.join(".midwatch")];
+    let settings = |folder: &Path| [".midwatch", ".mcp.json"].map(|name| folder.join(name));
+    let mut found = settings(&workdir).to_vec();
     if let Some(layout) = Layout::find(&workdir) {
         if layout.root != workdir {
-            found.extend([workdir.join(".git"), layout.root.join(".midwatch")]);
+            found.push(workdir.join(".git"));
+            found.extend(settings(&layout.root));
         }
         layout.with_submodules().iter().for_each(|layout| layout.control_paths(&mut found));
     }

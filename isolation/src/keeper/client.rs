@@ -15,9 +15,11 @@ use tokio::net::unix::pipe;
 use super::wire::{self, Reply, Request};
 use crate::enforcement::Mechanisms;
 use crate::sandbox::Setup;
-use crate::{Command, Error, Exit};
+use crate::{Command, Error, Exit, Process};
 
 const MAX_REPLY: u64 = 64 << 10;
+/// What a shell exits with when it cannot start a program.
+const CANNOT_RUN: i32 = 126;
 
 static SPARE: Mutex<Option<Keeper>> = Mutex::new(None);
 
@@ -117,6 +119,24 @@ impl Client {
         }
     }
 
+    pub(super) async fn start(
+        &self,
+        command: &Command,
+        on_terminal: bool,
+        streams: [BorrowedFd<'_>; 3],
+    ) -> Result<Process, Error> {
+        // It does not hold on to the keeper, so that the sandbox can close while the process lives.
+        let Channel { mut stream, .. } =
+            self.send(&Request::Start { command: command.clone(), on_terminal }, &streams).await?;
+        Ok(Process::new(async move {
+            match read_reply(&mut stream).await {
+                Ok(Reply::Exited(exit)) => exit,
+                Ok(_) => Exit::Code(CANNOT_RUN),
+                Err(_) => Exit::Signal(libc::SIGKILL),
+            }
+        }))
+    }
+
     /// Returns once the keeper has ended everything and exited.
     pub async fn close(self) {
         let keeper = self.keeper.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -164,10 +184,15 @@ struct Channel {
 impl Channel {
     /// `None` when the keeper died first.
     async fn reply(&mut self) -> Option<Reply> {
-        let mut bytes = Vec::new();
-        let _ = (&mut self.stream).take(MAX_REPLY).read_to_end(&mut bytes).await;
-        wire::read_frame(&bytes[..]).inspect_err(|_| drop(self.keeper.control.shutdown(Shutdown::Both))).ok()
+        let reply = read_reply(&mut self.stream).await;
+        reply.inspect_err(|_| drop(self.keeper.control.shutdown(Shutdown::Both))).ok()
     }
+}
+
+async fn read_reply(stream: &mut tokio::net::UnixStream) -> io::Result<Reply> {
+    let mut bytes = Vec::new();
+    let _ = stream.take(MAX_REPLY).read_to_end(&mut bytes).await;
+    wire::read_frame(&bytes[..])
 }
 
 fn failure(reply: Option<Reply>) -> Error {

@@ -4,6 +4,7 @@
 //! runner, confines itself and starts the commands. Either ends all the rest when the other dies.
 
 mod client;
+mod lasting;
 pub(crate) mod processes;
 mod runner;
 mod signals;

@@ -26,7 +26,8 @@ const LAST_GRACE: Duration = Duration::from_millis(500);
 
 struct Job {
     channel: UnixStream,
-    output: OwnedFd,
+    /// `None` for a lasting process, whose owner holds its pipes.
+    output: Option<OwnedFd>,
     shell: i32,
     deadline: Option<Instant>,
     state: State,
@@ -115,6 +116,13 @@ fn wait_for<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, deadline: Opt
     polled.iter().map(|descriptor| !descriptor.revents().is_empty()).collect()
 }
 
+/// Makes stdin the controlling terminal of a new session, so that Ctrl-C and job control work.
+fn take_terminal() -> io::Result<()> {
+    rustix::process::setsid()?;
+    // SAFETY: stdin stays open for as long as this process lives.
+    Ok(rustix::process::ioctl_tiocsctty(unsafe { BorrowedFd::borrow_raw(0) })?)
+}
+
 fn answer(mut channel: &UnixStream, reply: &Reply) {
     // An owner that stopped listening has cancelled the request.
     let _ = wire::frame(reply).and_then(|frame| channel.write_all(&frame));
@@ -125,38 +133,59 @@ impl Runner<'_> {
     fn accept(&mut self, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let Some(channel) = descriptors.next().map(UnixStream::from) else { return };
-        match (wire::read_frame(&channel), descriptors.next().zip(descriptors.next())) {
-            (Ok(Request::Ready), _) => answer(&channel, &Reply::Ready(self.mechanisms)),
-            (Ok(Request::EndProcesses), _) => self.sweeps.push((channel, Ending::of_everything(GRACE))),
-            (Ok(Request::Run(command)), Some((output, writer))) => match self.spawn(&command, writer) {
-                Ok(shell) => {
-                    // A sweep that its caller gave up on must not take new commands with it.
-                    self.sweeps.retain(|(channel, _)| {
-                        !wait_for(iter::once(channel.as_fd()), Some(Instant::now()))[0]
-                    });
-                    let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-                    self.jobs.push(Job { channel, output, shell, deadline, state: State::Running });
-                }
-                Err(why) => answer(&channel, &Reply::CannotSpawn(why)),
-            },
-            _ => answer(&channel, &Reply::CannotSpawn("too many open files".to_owned())),
+        let streams: Vec<_> = descriptors.collect();
+        let (command, output, spawned) = match (wire::read_frame(&channel), &streams[..]) {
+            (Ok(Request::Ready), _) => return answer(&channel, &Reply::Ready(self.mechanisms)),
+            (Ok(Request::EndProcesses), _) => {
+                return self.sweeps.push((channel, Ending::of_everything(GRACE)));
+            }
+            (Ok(Request::Run(command)), [_, writer]) => {
+                let spawned = self.spawn(&command, None, [writer, writer], false);
+                (command, streams.into_iter().next(), spawned)
+            }
+            (Ok(Request::Start { command, on_terminal }), [input, output, errors]) => {
+                let spawned = self.spawn(&command, Some(input), [output, errors], on_terminal);
+                (command, None, spawned)
+            }
+            _ => return answer(&channel, &Reply::CannotSpawn("too many open files".to_owned())),
+        };
+        match spawned {
+            Ok(shell) => {
+                // A sweep that its caller gave up on must not take new commands with it.
+                self.sweeps
+                    .retain(|(channel, _)| !wait_for(iter::once(channel.as_fd()), Some(Instant::now()))[0]);
+                let deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+                self.jobs.push(Job { channel, output, shell, deadline, state: State::Running });
+            }
+            Err(why) => answer(&channel, &Reply::CannotSpawn(why)),
         }
     }
 
-    fn spawn(&self, command: &Command, output: OwnedFd) -> Result<i32, String> {
+    fn spawn(
+        &self,
+        command: &Command,
+        input: Option<&OwnedFd>,
+        [output, errors]: [&OwnedFd; 2],
+        on_terminal: bool,
+    ) -> Result<i32, String> {
         let cwd = self.setup.workdir.join(command.cwd.as_deref().unwrap_or(&self.setup.workdir));
-        let spawned = output.try_clone().and_then(|errors| {
-            process::Command::new("/bin/sh")
-                .arg0("sh")
-                .args(["-c", "--", &command.line])
-                .env_clear()
-                .envs(command.env.as_ref().unwrap_or(&self.setup.env))
-                .current_dir(&cwd)
-                .process_group(0)
-                .stdin(Stdio::null())
-                .stdout(output)
-                .stderr(errors)
-                .spawn()
+        let mut shell = process::Command::new("/bin/sh");
+        shell
+            .arg0("sh")
+            .args(["-c", "--", &command.line])
+            .env_clear()
+            .envs(command.env.as_ref().unwrap_or(&self.setup.env))
+            .envs(&command.added_env)
+            .current_dir(&cwd);
+        if on_terminal {
+            // SAFETY: between fork and exec it makes two system calls and nothing else.
+            unsafe { shell.pre_exec(take_terminal) };
+        } else {
+            shell.process_group(0);
+        }
+        let spawned = input.map(OwnedFd::try_clone).transpose().and_then(|input| {
+            let input = input.map_or_else(Stdio::null, Stdio::from);
+            shell.stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()
         });
         spawned.map(|child| child.id() as i32).map_err(|error| match error.kind() {
             io::ErrorKind::ArgumentListTooLong => {
@@ -189,25 +218,27 @@ impl Runner<'_> {
     }
 
     fn drop_abandoned(&mut self, hung_up: &[bool]) {
-        let is_alone = self.has_one_command();
+        let alone = self.only_command();
         let mut hung_up = hung_up.iter();
         for job in self.jobs.extract_if(.., |_| hung_up.next() == Some(&true)) {
             match job.state {
-                State::Running => self.cancelled.push(Ending::of_command(job.shell, is_alone, GRACE)),
+                State::Running => {
+                    self.cancelled.push(Ending::of_command(job.shell, alone == Some(job.shell), GRACE))
+                }
                 State::Ending(ending) => self.cancelled.push(ending),
                 State::Answered => {}
             }
-            self.leftovers.push(job.output);
+            self.leftovers.extend(job.output);
         }
     }
 
     fn advance_endings(&mut self) {
-        let is_alone = self.has_one_command();
+        let alone = self.only_command();
         for job in &mut self.jobs {
             if matches!(job.state, State::Running)
                 && job.deadline.is_some_and(|deadline| deadline <= Instant::now())
             {
-                job.state = State::Ending(Ending::of_command(job.shell, is_alone, GRACE));
+                job.state = State::Ending(Ending::of_command(job.shell, alone == Some(job.shell), GRACE));
             }
             if let State::Ending(ending) = &mut job.state
                 && ending.advance()
@@ -222,8 +253,11 @@ impl Runner<'_> {
         }
     }
 
-    fn has_one_command(&self) -> bool {
-        self.jobs.iter().filter(|job| !matches!(job.state, State::Answered)).count() == 1
+    /// The shell of the running command, if nothing runs beside it but older lasting processes.
+    fn only_command(&self) -> Option<i32> {
+        let running = self.jobs.iter().filter(|job| !matches!(job.state, State::Answered));
+        let mut from_first = running.skip_while(|job| job.output.is_none());
+        from_first.next().filter(|_| from_first.next().is_none()).map(|job| job.shell)
     }
 
     fn next_deadline(&self) -> Option<Instant> {

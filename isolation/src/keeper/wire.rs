@@ -20,13 +20,18 @@ use crate::enforcement::Mechanisms;
 use crate::{Command, Exit};
 
 const MAX_FRAME: usize = 16 << 20;
-const DESCRIPTOR_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
+const DESCRIPTOR_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Ready,
     /// Comes with both ends of the output pipe.
     Run(Command),
+    /// Comes with the process's stdin, stdout and stderr.
+    Start {
+        command: Command,
+        on_terminal: bool,
+    },
     EndProcesses,
 }
 

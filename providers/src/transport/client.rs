@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use midwatch_config::{Env, read_text};
-use reqwest::{Certificate, Client, NoProxy, Proxy, Response, Url};
+use reqwest::{Certificate, Client, ClientBuilder, NoProxy, Proxy, Response, Url};
 
 use crate::{Fault, FaultKind};
 
@@ -19,7 +19,7 @@ const MAX_CLIENTS: usize = 8;
 
 /// How requests leave the machine.
 #[derive(Clone, Default)]
-pub(crate) struct Route {
+pub struct Route {
     http_proxy: Option<String>,
     https_proxy: Option<String>,
     no_proxy: String,
@@ -60,11 +60,34 @@ impl Route {
             if let Some((_, client)) = clients.iter().find(|(known, _)| *known == recipe) {
                 return Ok(client.clone());
             }
-            let client = recipe.build().map_err(|problem| Fault::new(FaultKind::BadRequest, problem))?;
+            let client = recipe
+                .builder()
+                .and_then(finish)
+                .map_err(|problem| Fault::new(FaultKind::BadRequest, problem))?;
             clients.truncate(MAX_CLIENTS - 1);
             clients.insert(0, (recipe, client.clone()));
             Ok(client)
         })
+    }
+
+    /// For a client with needs of its own, which is not shared.
+    pub fn builder(&self, url: &Url) -> Result<ClientBuilder, String> {
+        self.recipe(url)?.builder()
+    }
+
+    /// A client that reaches the URL's host only at addresses that `allowed` has seen and passed.
+    pub async fn client_within(&self, url: &Url, allowed: impl Fn(IpAddr) -> bool) -> Result<Client, String> {
+        let (recipe, host) = (self.recipe(url)?, bare_host(url));
+        let found: Vec<_> = match tokio::net::lookup_host((host, 0)).await {
+            Ok(found) => found.collect(),
+            // Behind a proxy, only the proxy may know outside names.
+            Err(_) if recipe.proxy.is_some() => Vec::new(),
+            Err(error) => return Err(format!("cannot find {host}: {error}")),
+        };
+        if let Some(address) = found.iter().find(|address| !allowed(address.ip())) {
+            return Err(format!("{host} is at {}, an address that is not allowed", address.ip()));
+        }
+        finish(recipe.builder()?.resolve_to_addrs(host, &found))
     }
 
     /// Finds a broken bundle before a task is queued.
@@ -98,7 +121,7 @@ impl Recipe {
             .map_err(|_| "ca_bundle holds a damaged certificate; save it again as PEM".into())
     }
 
-    fn build(&self) -> Result<Client, String> {
+    fn builder(&self) -> Result<ClientBuilder, String> {
         // An error only says that it is installed already.
         drop(cryptography().install_default());
         let mut builder = Client::builder()
@@ -115,14 +138,15 @@ impl Recipe {
                 proxy.ok_or("the proxy variable is not an http:// or https:// address; fix or unset it")?;
             builder = builder.proxy(proxy.no_proxy(NoProxy::from_string(&self.no_proxy)));
         }
-        builder = match self.roots {
+        Ok(match self.roots {
             Some(_) => builder.tls_certs_merge(self.certificates()?),
             None => builder.tls_certs_only([]),
-        };
-        builder
-            .build()
-            .map_err(|error| format!("cannot set up TLS ({}); check ca_bundle", root_cause(&error)))
+        })
     }
+}
+
+fn finish(builder: ClientBuilder) -> Result<Client, String> {
+    builder.build().map_err(|error| format!("cannot set up TLS ({}); check ca_bundle", root_cause(&error)))
 }
 
 #[allow(deprecated, reason = "the other provider, aws-lc, is far heavier to build")]
@@ -130,8 +154,12 @@ pub(crate) fn cryptography() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+fn bare_host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    let host = bare_host(url);
     host == "localhost"
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback() || ip.is_unspecified())
 }
@@ -156,21 +184,23 @@ pub async fn post(
 }
 
 /// The innermost error, which is the only one that says what happened.
-pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
+pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// As much of a body as comes within `deadline`, up to `limit` bytes.
-pub(super) async fn read_body(mut response: Response, limit: usize, deadline: Duration) -> String {
+pub(super) async fn read_body(response: Response, limit: usize, deadline: Duration) -> String {
     let mut body = Vec::new();
-    let read = async {
-        while body.len() < limit
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
-    };
-    tokio::time::timeout(deadline, read).await.unwrap_or_default();
-    body.truncate(limit);
+    drop(tokio::time::timeout(deadline, read_up_to(response, limit, &mut body)).await);
     String::from_utf8_lossy(&body).into_owned()
+}
+
+/// Fills `body` with the response's first `limit` bytes.
+pub async fn read_up_to(mut response: Response, limit: usize, body: &mut Vec<u8>) -> reqwest::Result<()> {
+    while body.len() < limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk[..chunk.len().min(limit - body.len())]);
+    }
+    Ok(())
 }

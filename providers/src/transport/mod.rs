@@ -12,8 +12,7 @@ mod slots;
 pub(crate) use auth::Auth;
 #[cfg(test)]
 pub(crate) use client::cryptography;
-pub use client::post;
-pub(crate) use client::{Route, is_loopback};
+pub use client::{Route, is_loopback, post, read_up_to, root_cause};
 pub(crate) use endpoint::Endpoint;
 pub(crate) use google::GoogleLogin;
 pub(crate) use remote::Remote;

@@ -122,7 +122,8 @@ impl AgentTask<'_> {
         let desk = Desk::new(job);
         // One that reads a stranger's work gets no say in the queue.
         let extra_tools = if self.work.foreign { Vec::new() } else { desk.tools() };
-        let brief = Brief { extra_tools, ..self.brief()? };
+        let mut brief = Brief { extra_tools, ..self.brief()? };
+        super::equipment::equip(&mut brief, job, self.work, self.settings, workspace.policy());
         let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
         let mut rounds = Rounds::default();
         for entry in job.seat.store.journal(job.id(), 0) {
@@ -329,6 +330,7 @@ impl AgentTask<'_> {
             rules: Rules::parse(&permissions).map_err(Error::input)?,
             mask: job.mask.borrow().clone(),
             extra_tools: Vec::new(),
+            shelves: Vec::new(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod agent_task;
 mod door;
+mod equipment;
 mod flags;
 mod foreground;
 mod gate;
@@ -25,6 +26,7 @@ pub(crate) use self::policy::{Site, run_check};
 pub use self::rehearsal::{Finding, Trial, rehearse};
 use crate::keyring::Keyring;
 use crate::{Client, Home, Result, Role, launch, locks, log, socket};
+pub use policy::sandbox_network;
 
 /// How long a new worker waits for the supervisor that started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);

@@ -41,11 +41,7 @@ impl Site<'_> {
             write: work.write.clone(),
             hidden: vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()],
             protected: if private.is_some() { Vec::new() } else { protected_paths(workdir) },
-            network: match &work.network {
-                Network::Off => isolation::Network::Off,
-                Network::On => isolation::Network::On,
-                Network::Hosts(hosts) => isolation::Network::Hosts(hosts.clone()),
-            },
+            network: sandbox_network(&work.network),
             env,
         }
     }
@@ -58,4 +54,12 @@ pub async fn run_check(sandbox: &Sandbox, line: &str, timeout: Option<Duration>)
     sandbox.end_processes().await?;
     output.text.extend(output.denial.take().map(|denial| format!("\n[{denial}]")));
     Ok(output)
+}
+
+pub fn sandbox_network(network: &Network) -> isolation::Network {
+    match network {
+        Network::Off => isolation::Network::Off,
+        Network::On => isolation::Network::On,
+        Network::Hosts(hosts) => isolation::Network::Hosts(hosts.clone()),
+    }
 }

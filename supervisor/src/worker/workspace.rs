@@ -127,7 +127,7 @@ impl<'a> Workspace<'a> {
         Ok(commits)
     }
 
-    fn policy(&self) -> Policy {
+    pub fn policy(&self) -> Policy {
         let Job { seat, spec, plain_env, whole_env, .. } = self.job;
         let (work, settings, folder) = (self.work, self.settings, &self.folder);
         Site { paths: &seat.home.paths, spec, work, settings, plain_env, whole_env, folder }

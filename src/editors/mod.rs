@@ -1,0 +1,3 @@
+//! Front ends for other programs: editors and agents.
+
+pub mod mcp;

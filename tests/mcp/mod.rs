@@ -1,0 +1,6 @@
+//! MCP: programs, remote servers, `mcp serve`, and the official packages.
+
+mod official;
+mod programs;
+mod remote;
+mod serve;
