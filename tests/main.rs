@@ -17,6 +17,7 @@ mod housekeeping;
 mod local_models;
 mod main_job;
 mod mcp;
+mod mesh;
 mod notifications;
 mod on_demand;
 mod outcomes;

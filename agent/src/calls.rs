@@ -86,6 +86,8 @@ impl Agent<'_> {
         }
         let name = &tool.spec().name;
         let verdict = self.brief.rules.judge(name, &tool.subjects(&arguments), self.sandbox.files());
+        let verdict =
+            verdict.max(tool.needs_approval().map_or(Verdict::Allow, |why| Verdict::Ask(why.into())));
         let (kind, text) = match (verdict, tool.question(&arguments)) {
             (Verdict::Deny(why), _) => {
                 return refuse(format!("Refused by the user's permission rules: {why}."));
@@ -133,7 +135,8 @@ impl Agent<'_> {
 
     /// Runs the first open call. If it is read-only, those like it that follow run with it.
     async fn run_from(&mut self, first: Run) -> Result<Option<Outcome>, Halt> {
-        let company = if first.tool.read_only() { TOGETHER - 1 } else { 0 };
+        let only_reads = first.tool.read_only();
+        let company = if only_reads { TOGETHER - 1 } else { 0 };
         let others = self.state.open.iter().skip(1).take(company).map_while(|open| match self.plan(open) {
             Plan::Run(run) if run.tool.read_only() => Some(run),
             _ => None,
@@ -164,6 +167,9 @@ impl Agent<'_> {
             tool.run(arguments, &context).await
         }))
         .await;
+        if !only_reads {
+            self.host.after_changing_call().await?;
+        }
 
         recorded.take().into_iter().for_each(|event| self.state.apply(event));
 

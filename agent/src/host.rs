@@ -26,6 +26,11 @@ pub trait Host {
     /// Comes before a command that can wipe uncommitted work.
     async fn before_risky_call(&self);
 
+    /// Comes after a call that may have changed files, and before its result is recorded.
+    async fn after_changing_call(&self) -> Result<(), Halt> {
+        Ok(())
+    }
+
     /// Live text of a reply, which is not stored.
     fn delta(&self, text: &str);
 }

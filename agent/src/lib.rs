@@ -24,6 +24,7 @@ pub use agent::{Agent, Attachment, Brief, Outcome};
 pub use data::{as_data, fenced};
 pub use gate::{Aside, Setback};
 pub use host::{Denied, Halt, Host};
+pub use meter::bound as token_bound;
 pub use rules::{RuleError, Rules, Subject};
 pub use tools::{
     PLANNING, Shelf, Then, Tool, ToolContext, ToolError, ToolOutput, can_wipe_work, check_arguments, count,

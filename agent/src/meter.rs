@@ -13,7 +13,7 @@ const LEAST_DENSITY: f64 = 0.2;
 pub(crate) const LARGEST_PIECE: usize = 30_000;
 
 /// No tokenizer makes more than one token of a byte.
-pub(crate) fn bound(bytes: usize) -> u64 {
+pub fn bound(bytes: usize) -> u64 {
     bytes as u64 + HIDDEN_TOKENS
 }
 

@@ -110,6 +110,14 @@ pub struct TaskOptions {
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "list")]
     pub copy: Vec<String>,
+
+    /// Run on a teammate's machine, or on any that is free [default: this machine]
+    #[arg(long, value_name = "PEER|any")]
+    pub on: Option<String>,
+    /// A label that the machine must have
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    #[serde(alias = "labels", deserialize_with = "list")]
+    pub label: Vec<String>,
 }
 
 impl TaskOptions {
@@ -117,7 +125,14 @@ impl TaskOptions {
     pub fn for_shell(&self) -> Self {
         let Self { title, priority, after, at, deadline, tag, key, timeout, retries, repo, .. } =
             self.clone();
-        Self { title, priority, after, at, deadline, tag, key, timeout, retries, repo, ..Self::default() }
+        // On another machine it has a checkout and a sandbox.
+        let Self { on, label, network, base, with_changes, .. } = self.clone();
+        let rest = if on.is_some() {
+            Self { on, label, network, base, with_changes, ..Self::default() }
+        } else {
+            Self::default()
+        };
+        Self { title, priority, after, at, deadline, tag, key, timeout, retries, repo, ..rest }
     }
 
     /// These options, with `fallback` filling what they leave unset. Lists of labels and folders add up.
@@ -133,8 +148,8 @@ impl TaskOptions {
             })+ };
         }
         fill!(title model effort local_only priority at deadline key setup verify budget max_turns timeout);
-        fill!(goal_model retries network read_only sandbox repo base with_changes in_place);
-        join!(after tag read write copy);
+        fill!(goal_model retries network read_only sandbox repo base with_changes in_place on);
+        join!(after tag read write copy label);
         if self.fallback.is_empty() {
             self.fallback.clone_from(&fallback.fallback);
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Usd;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     User(String),
     Assistant(Turn),
@@ -74,7 +74,7 @@ pub struct Image {
 }
 
 /// A tool as it is declared to a model.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,

@@ -54,7 +54,7 @@ pub struct Grant {
 }
 
 /// How a granted call ended, for the ledger.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Charge {
     /// The provider refused before doing any work.
     Nothing,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use midwatch_config::Permissions;
 use serde::{Deserialize, Serialize};
 
-use crate::{Effort, Network, Priority, Span, TaskId, Usd};
+use crate::{Effort, Network, Place, Priority, Span, TaskId, Usd};
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 pub const MAX_BATCH_TASKS: usize = 100_000;
@@ -20,6 +20,8 @@ pub struct Spec {
     pub project: PathBuf,
     pub timeout: Option<Span>,
     pub retries: u32,
+    #[serde(default)]
+    pub place: Place,
 }
 
 impl Spec {
@@ -30,8 +32,25 @@ impl Spec {
         }
     }
 
+    /// What shapes its sandbox and checkout: an agent's work, or a shell command's on another machine.
+    pub fn sandboxed(&self) -> Option<&AgentWork> {
+        self.agent().or(match &self.place {
+            Place::Here => None,
+            Place::Away(away) => away.shell.as_ref(),
+            Place::Guest(guest) => guest.shell.as_ref(),
+        })
+    }
+
     pub fn checkout(&self) -> Option<&CheckoutSpec> {
-        self.agent()?.checkout.as_ref()
+        self.sandboxed()?.checkout.as_ref()
+    }
+
+    pub fn away(&self) -> Option<&crate::Away> {
+        if let Place::Away(away) = &self.place { Some(away) } else { None }
+    }
+
+    pub fn guest(&self) -> Option<&crate::Guest> {
+        if let Place::Guest(guest) = &self.place { Some(guest) } else { None }
     }
 }
 

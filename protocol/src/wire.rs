@@ -26,6 +26,13 @@ pub enum Request {
         author: Author,
         ticket: i64,
     },
+    /// `env` is the client's variables that are not secret.
+    Peer {
+        op: Box<crate::PeerOp>,
+        author: Author,
+        ticket: i64,
+        env: Env,
+    },
     Status,
     /// Answered once these tasks are settled; with none, once every task is.
     Wait(Vec<TaskId>),
@@ -40,6 +47,8 @@ pub enum Response {
     /// The ids that the op made or touched.
     Done(Vec<TaskId>),
     Status(Status),
+    /// What an op on the mesh has to say.
+    Told(serde_json::Value),
     /// A followed task's state or journal moved on.
     Changed,
     Delta {

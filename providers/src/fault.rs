@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use midwatch_protocol::Charge;
 
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{message}")]
 pub struct Fault {
     pub kind: FaultKind,
@@ -14,7 +14,7 @@ pub struct Fault {
     pub billed: Charge,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum FaultKind {
     /// A rate limit that clears within minutes.
     Throttled,

@@ -16,12 +16,15 @@ impl Store {
     pub fn stop(&self, id: TaskId, reason: &str, now: Timestamp) -> Result<()> {
         let ending = Conclusion::new(Outcome::Cancelled, reason);
         self.write(|| match self.task(id)?.state {
-            State::InProgress => self
-                .exec("UPDATE tasks SET doom = ?, failures = 0 WHERE id = ?", params![Json(&ending), id])
-                .map(drop),
+            State::InProgress => self.set_doom(id, &ending),
             State::Pending | State::Waiting => self.end_after_saving(id, &ending, now),
             state => refuse!("task {id} has already ended as {state}"),
         })
+    }
+
+    /// Gives a running task the ending that it takes once its work is saved.
+    pub fn set_doom(&self, id: TaskId, ending: &Conclusion) -> Result<()> {
+        self.exec("UPDATE tasks SET doom = ?, failures = 0 WHERE id = ?", params![Json(ending), id]).map(drop)
     }
 
     pub fn retry(&self, id: TaskId, changes: &Changes, now: Timestamp) -> Result<()> {
@@ -77,7 +80,7 @@ impl Store {
     /// Queues a task again with its time and retries renewed. What it has spent still counts.
     pub(crate) fn reopen(&self, id: TaskId, now: Timestamp) -> Result<()> {
         self.exec(
-            "UPDATE tasks SET failures = 0, doom = NULL, review = NULL, verified = NULL, has_folder = kind = 'agent',
+            "UPDATE tasks SET failures = 0, doom = NULL, review = NULL, verified = NULL, has_folder = kind = 'agent' OR wish IS NOT NULL,
                 running_ms = iif(ended_at IS NULL, running_ms, 0),
                 attempts = attempts + (attempts > 0 AND ended_at IS NOT NULL),
                 deadline = iif(deadline > ?, deadline, NULL)

@@ -15,7 +15,7 @@ impl Store {
     pub fn next_ready(&self) -> Result<Option<TaskId>> {
         let mut heads = Vec::new();
         for &priority in Priority::ALL {
-            let sql = "SELECT id, ready_at FROM tasks WHERE ready_at IS NOT NULL AND priority = ? ORDER BY id LIMIT 1";
+            let sql = "SELECT id, ready_at FROM tasks WHERE ready_at IS NOT NULL AND NOT away_only AND priority = ? ORDER BY id LIMIT 1";
             match self.row::<(TaskId, i64)>(sql, [priority as i64])? {
                 Some((id, _)) if priority == Priority::Critical => return Ok(Some(id)),
                 Some((id, ready)) => heads.push((ready + priority as i64 * AGEING_MS, id)),
@@ -87,6 +87,7 @@ impl Store {
             .exists("SELECT 1 FROM tasks WHERE state IN ('pending', 'in_progress') AND NOT foreground", [])?
             || self.has_active_routines()?
             || self.next_notification_due()?.is_some()
+            || self.has_memberships()?
             || self.exists("SELECT 1 FROM tasks WHERE due_at IS NOT NULL", [])?)
     }
 

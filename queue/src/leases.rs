@@ -35,7 +35,7 @@ pub struct Runner {
 }
 
 /// Why a runner lets a task go.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Release {
     End(Conclusion),
     /// Uses no attempt. With no `until`, it takes a person.
@@ -67,7 +67,7 @@ impl Store {
         let number = self.write(|| {
             self.value(
                 "UPDATE tasks SET state = 'in_progress', lease = lease + 1, runner = ?, worker_pid = ?, foreground = ?,
-                    lease_expires = ?, ready_at = NULL, headway = 0
+                    lease_expires = ?, ready_at = NULL, headway = 0, reason = NULL
                  WHERE id = ? AND ready_at IS NOT NULL RETURNING lease",
                 params![runner.name, runner.pid, runner.foreground, Time(expires), id],
             )
@@ -241,10 +241,11 @@ impl Store {
         self.shift(id, Move::Queue { at: Some(now + jittered_backoff(backoff, failures)) }, now)
     }
 
-    /// Every runner that holds a task, with that task and when its lease runs out.
+    /// Every runner of this machine that holds a task, with that task and when its lease runs out.
     pub fn leases(&self) -> Result<Vec<(Runner, Lease, Timestamp)>> {
-        let sql = "SELECT runner, worker_pid, foreground, id, lease, lease_expires FROM tasks WHERE state = 'in_progress'";
-        let rows = self.rows(sql, [])?.into_iter();
+        let sql = "SELECT runner, worker_pid, foreground, id, lease, lease_expires FROM tasks
+            WHERE state = 'in_progress' AND runner != ?";
+        let rows = self.rows(sql, [crate::loans::AWAY])?.into_iter();
         Ok(rows
             .map(|(name, pid, foreground, task, number, Time(expires))| {
                 (Runner { name, pid, foreground }, Lease { task, number }, expires)

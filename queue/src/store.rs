@@ -13,6 +13,7 @@ const MIGRATIONS: &[&[&str]] = &[&[
     include_str!("schema/1.sql"),
     include_str!("schema/routines.sql"),
     include_str!("schema/morning.sql"),
+    include_str!("schema/remote.sql"),
 ]];
 pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
 const WAL_LIMIT_BYTES: i64 = 16 << 20;

@@ -112,6 +112,10 @@ impl Store {
         )?;
         let id = self.connection.last_insert_rowid();
         self.put_spec(id, &task.spec)?;
+        if let Some(away) = task.spec.away() {
+            let sql = "UPDATE tasks SET wish = ?, away_only = ?, has_folder = 1 WHERE id = ?";
+            self.exec(sql, params![Json(&away.wish), !away.here_too, id])?;
+        }
         Ok(id)
     }
 

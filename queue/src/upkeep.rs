@@ -30,8 +30,8 @@ impl Store {
 
     /// The project and base commit of every task that has, or will get, a folder.
     pub fn bases_in_use(&self) -> Result<Vec<(String, Option<String>)>> {
-        let sql = "SELECT DISTINCT project, spec ->> '$.work.agent.checkout.base' FROM tasks JOIN specs ON task_id = id
-            WHERE has_folder";
+        let sql = "SELECT DISTINCT project, coalesce(spec ->> '$.work.agent.checkout.base', spec ->> '$.place.away.shell.checkout.base')
+            FROM tasks JOIN specs ON task_id = id WHERE has_folder";
         self.rows(sql, [])
     }
 
@@ -45,12 +45,7 @@ impl Store {
             AND NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks t ON t.id = task_id WHERE after_id = tasks.id AND t.ended_at IS NULL)";
         self.write(|| {
             let ids: Vec<TaskId> = self.values(old, [Time(before), Time(now - RESTORE_WINDOW)])?;
-            for id in &ids {
-                for table in ["specs", "journal", "inbox", "ops", "dependencies"] {
-                    self.exec(&format!("DELETE FROM {table} WHERE task_id = ?"), [id])?;
-                }
-                self.exec("DELETE FROM tasks WHERE id = ?", [id])?;
-            }
+            ids.iter().try_for_each(|id| self.erase(*id))?;
             self.exec("DELETE FROM tickets WHERE at <= ?", [Time(now - Duration::from_secs(3600))])?;
             self.exec("DELETE FROM runs WHERE at <= ? AND (task_id IS NULL OR task_id NOT IN (SELECT id FROM tasks))", [Time(before)])?;
             // Some name commits that are on no branch, which git prunes in time.
@@ -65,6 +60,14 @@ impl Store {
             }
             Ok(ids.len())
         })
+    }
+
+    pub(crate) fn erase(&self, id: TaskId) -> Result<()> {
+        for table in ["specs", "journal", "inbox", "ops", "dependencies"] {
+            self.exec(&format!("DELETE FROM {table} WHERE task_id = ?"), [id])?;
+        }
+        self.drop_record::<crate::Checkpoint>(id)?;
+        self.exec("DELETE FROM tasks WHERE id = ?", [id]).map(drop)
     }
 
     /// Writes a consistent copy to an empty or new file, while others go on working.

@@ -24,6 +24,7 @@ mod mcp;
 mod models;
 mod notify;
 mod on;
+mod peer;
 mod report;
 mod review;
 mod routines;
@@ -112,6 +113,8 @@ commands! {
     Notify(notify::Notify),
     /// Start, stop, inspect or install the supervisor
     Daemon(daemon::Daemon),
+    /// Find teammates' machines, lend this one, and send messages
+    Peer(peer::Peer),
     /// Fix three bugs in a scratch repository, to see how it all works
     Demo(demo::Demo),
     /// Propose setup and verify commands for this project

@@ -3,8 +3,8 @@
 use midwatch_config::{Env, JobOptions, TaskOptions};
 use midwatch_isolation::Repository;
 use midwatch_protocol::{
-    AgentWork, Changes, CheckoutSpec, Dependency, MAX_PROMPT_BYTES, Network, NewTask, Op, Routine, RoutineOp,
-    Spec, Task, TaskId, Trigger, Wanted, Work,
+    AgentWork, Away, Changes, CheckoutSpec, Dependency, MAX_PROMPT_BYTES, Network, NewTask, On, Op, Place,
+    Routine, RoutineOp, Spec, Task, TaskId, Trigger, Wanted, Wish, Work,
 };
 use midwatch_queue::{Error, Result, Store};
 
@@ -37,6 +37,12 @@ pub fn child_task(parent: &Task, spec: &Spec, prompt: String, checkout: Checkout
         key: None,
         spec: Spec { work: Work::Agent(work.into()), dir: spec.project.clone(), ..spec.clone() },
     }
+}
+
+pub fn on_peer(member: &str, work: &AgentWork) -> Place {
+    let (on, network) = (On::Peer(member.into()), work.network.clone());
+    let wish = Wish { on, labels: Vec::new(), network, local_only: work.local_only };
+    Place::Away(Box::new(Away { wish, here_too: false, host_must_pay: false, any_model: false, shell: None }))
 }
 
 /// The present tip of the branch that a task's work is meant for.
@@ -130,6 +136,10 @@ fn check_child(store: &Store, parent: &Task, spec: &Spec, child: &NewTask) -> Re
     if let Work::Agent(work) = &mut widest.spec.work {
         (work.budget, work.read_only) = (work.budget.min(wanted.budget), work.read_only || wanted.read_only);
     }
+    // Its tool has asked the user.
+    if let Some(On::Peer(member)) = child.spec.away().map(|away| &away.wish.on) {
+        widest.spec.place = on_peer(member, wanted);
+    }
     let is_within = child.spec == widest.spec
         && child.priority >= parent.priority
         && child.key.is_none()
@@ -171,6 +181,7 @@ mod tests {
             project: "/p".into(),
             timeout: None,
             retries: 0,
+            place: Default::default(),
         };
         let (title, priority) = ("t".into(), Priority::Normal);
         let root = NewTask {

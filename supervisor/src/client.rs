@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use midwatch_config::{Env, Paths};
 use midwatch_protocol::{
-    Author, Envelope, Op, PROTOCOL_VERSION, Request, Response, RoutineOp, Status, TaskId,
+    Author, Envelope, Op, PROTOCOL_VERSION, PeerOp, Request, Response, RoutineOp, Status, TaskId,
 };
 use midwatch_queue::Store;
 
@@ -46,6 +46,16 @@ impl<'a> Client<'a> {
         let request = Request::Apply { op: Box::new(op), author, ticket: fastrand::i64(..) };
         match self.ask(&request, secrets)?.0 {
             Response::Done(ids) => Ok(ids),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Returns what the op has to say.
+    pub fn peer(&self, author: Author, op: PeerOp) -> Result<serde_json::Value> {
+        let (env, secrets) = self.home.split_env_leniently();
+        let request = Request::Peer { op: Box::new(op), author, ticket: fastrand::i64(..), env };
+        match self.ask(&request, secrets)?.0 {
+            Response::Told(told) => Ok(told),
             other => Err(unexpected(other)),
         }
     }

@@ -17,6 +17,8 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] midwatch_queue::Error),
     #[error(transparent)]
+    Peer(#[from] midwatch_peer::Error),
+    #[error(transparent)]
     Git(#[from] midwatch_isolation::GitError),
     #[error(transparent)]
     Sandbox(#[from] midwatch_isolation::Error),
@@ -35,6 +37,7 @@ impl Error {
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Input(_) | Self::NotLocal(_) | Self::Settings(_) => true,
+            Self::Peer(error) => matches!(error, midwatch_peer::Error::Refused(_)),
             Self::Store(error) => error.is_refusal(),
             Self::Failed(_) | Self::Vanished(_) | Self::Git(_) | Self::Sandbox(_) => false,
         }

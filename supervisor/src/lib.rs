@@ -15,6 +15,7 @@ mod notifications;
 mod ops;
 mod own_command;
 mod prepare;
+mod remote;
 mod routines;
 mod server;
 mod service;

@@ -17,6 +17,8 @@ pub struct Scene {
     pub repo: PathBuf,
     pub binary: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// The network namespace that midwatch runs in, if not the test's.
+    pub namespace: Option<String>,
     /// The `[providers]` and `[models]` tables of the models in use.
     models: String,
     _folder: tempfile::TempDir,
@@ -69,6 +71,7 @@ impl Scene {
             repo: root.join("repo"),
             binary: env!("CARGO_BIN_EXE_midwatch").into(),
             env: env.map(|(name, value)| (name.into(), value)).into(),
+            namespace: None,
             models: String::new(),
             root,
             _folder: folder,
@@ -167,7 +170,13 @@ impl Scene {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        self.program(&self.binary, arguments)
+        match &self.namespace {
+            Some(name) => self.program(
+                "ip",
+                &[&["netns", "exec", name, self.binary.to_str().unwrap()], arguments].concat(),
+            ),
+            None => self.program(&self.binary, arguments),
+        }
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Child {

@@ -60,6 +60,11 @@ pub trait Tool {
         false
     }
 
+    /// Why a person must approve each call, whatever the rules allow.
+    fn needs_approval(&self) -> Option<&str> {
+        None
+    }
+
     /// A question for the user. The answer is then the call's result, and `run` is not called.
     fn question(&self, _arguments: &Value) -> Option<String> {
         None

@@ -42,8 +42,8 @@ impl Bundle {
         &self.file
     }
 
-    fn pack(&self) -> io::Result<File> {
-        let mut file = File::open(&self.file)?;
+    pub(super) fn pack_in(bundle: &Path) -> io::Result<File> {
+        let mut file = File::open(bundle)?;
         let lines = BufReader::new((&file).take(MAX_HEADER)).split(b'\n').map_while(Result::ok);
         let header: usize = lines.take_while(|line| !line.is_empty()).map(|line| line.len() + 1).sum();
         file.seek(SeekFrom::Start(header as u64 + 1))?;
@@ -92,10 +92,7 @@ impl Repository {
     /// `branch` is used if it is absent, already there, or still at the commit `previous` and not checked
     /// out. Otherwise a free name like it is. Returns the name used.
     pub fn import(&self, bundle: &Bundle, branch: &str, previous: Option<&str>) -> Result<String, GitError> {
-        self.receive_objects(bundle).map_err(|error| match error {
-            GitError::Failed { message, .. } => GitError::BadBundle(message),
-            other => other,
-        })?;
+        self.receive_objects(bundle).map_err(GitError::into_bad_bundle)?;
         self.receive_lfs(bundle)?;
         // Another import may take the free name first.
         let place = || self.place_branch(branch, &bundle.tip, previous);
@@ -108,7 +105,7 @@ impl Repository {
         if !is_object_id(start) || !is_object_id(tip) {
             return Err(GitError::BadBundle("it names no commit".to_owned()));
         }
-        let pack = bundle.pack().map_err(at(&bundle.file))?;
+        let pack = Bundle::pack_in(&bundle.file).map_err(at(&bundle.file))?;
         self.durable_git().args(["unpack-objects", "-q", "--strict"]).stdin(pack).bytes()?;
         self.git().args(["rev-list", "--objects", "--quiet", tip, "--not", start, "--"]).bytes()?;
         let descends = self.git().args(["merge-base", "--is-ancestor", start, tip]).answer()?;
@@ -169,7 +166,7 @@ impl Repository {
     }
 
     /// The checkout may be deleted next, so what this writes has to survive a power cut.
-    fn durable_git(&self) -> std::process::Command {
+    pub(super) fn durable_git(&self) -> std::process::Command {
         let mut git = self.git();
         git.args(["-c", "core.fsync=committed,reference", "-c", "core.fsyncMethod=batch"]);
         git

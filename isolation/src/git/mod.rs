@@ -14,6 +14,7 @@ mod merge;
 pub(crate) mod program;
 mod repository;
 mod save;
+mod travel;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -54,7 +55,7 @@ pub enum GitError {
     Conflict { commit: String, files: Vec<String> },
     #[error("the submodule {} lacks commit {commit}; run `git submodule update --recursive`", path.display())]
     SubmoduleCommit { path: PathBuf, commit: String },
-    #[error("the task's result was refused: {0}")]
+    #[error("the task's bundle was refused: {0}")]
     BadBundle(String),
     #[error("`git {command}` failed: {message}")]
     Failed { command: String, message: String },
@@ -64,6 +65,15 @@ pub enum GitError {
     Sandbox(#[from] crate::Error),
     #[error(transparent)]
     File(#[from] crate::FileError),
+}
+
+impl GitError {
+    fn into_bad_bundle(self) -> Self {
+        match self {
+            Self::Failed { message, .. } => Self::BadBundle(message),
+            other => other,
+        }
+    }
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> GitError {

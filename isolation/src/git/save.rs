@@ -14,7 +14,7 @@ const SAVED: &str = "refs/midwatch/saved";
 const CHECKPOINT: &str = "refs/midwatch/checkpoint";
 const RESULT: &str = "refs/midwatch/result";
 /// Makes the rest of a script use a copy of the index.
-const SPARE_INDEX: &str = "export GIT_INDEX_FILE=.git/midwatch-index
+pub(super) const SPARE_INDEX: &str = "export GIT_INDEX_FILE=.git/midwatch-index
     rm -f .git/midwatch-index .git/midwatch-index.lock
     cp -p .git/index .git/midwatch-index || git read-tree HEAD";
 const UNFINISHED: &str =
@@ -160,12 +160,12 @@ impl Checkout {
         self.bundle(&inside, tip, Vec::new()).await.map(Some)
     }
 
-    fn inside<'a>(&'a self, sandbox: &'a Sandbox) -> Inside<'a> {
+    pub(super) fn inside<'a>(&'a self, sandbox: &'a Sandbox) -> Inside<'a> {
         Inside { sandbox, dir: &self.dir }
     }
 
     /// Puts back the lines that `.git` must have, whatever the task did to it.
-    fn prepare(&self, inside: &Inside) -> Result<SetupOutput, GitError> {
+    pub(super) fn prepare(&self, inside: &Inside) -> Result<SetupOutput, GitError> {
         let setup: SetupOutput = read_json(&self.record_path(SETUP_FILE))?.unwrap_or_default();
         for (name, lines) in self.record.skeleton.iter().filter(|(name, _)| *name != "config") {
             inside.ensure_lines(name, lines)?;
@@ -281,7 +281,12 @@ impl Checkout {
         Ok(inside.names("diff-tree", &script).await?.iter().any(|name| self.record.copied.contains(name)))
     }
 
-    async fn bundle(&self, inside: &Inside<'_>, tip: String, notes: Vec<String>) -> Result<Bundle, GitError> {
+    pub(super) async fn bundle(
+        &self,
+        inside: &Inside<'_>,
+        tip: String,
+        notes: Vec<String>,
+    ) -> Result<Bundle, GitError> {
         let script = format!(
             "rm -rf .git/midwatch.bundle .git/midwatch.bundle.lock
             git update-ref refs/midwatch/bundle {tip}

@@ -38,6 +38,10 @@ impl<'a> Catalog<'a> {
         Self { settings, env, paths }
     }
 
+    pub fn settings(&self) -> &Settings {
+        self.settings
+    }
+
     /// `PROVIDER/MODEL`, or a provider alone for its default model. Finds the key; uses no network.
     pub fn resolve(&self, name: &str) -> Result<Model, ResolveError> {
         let (provider, id) = split(name);

@@ -25,7 +25,14 @@ fn store() -> Store {
 }
 
 fn new_task(work: Work, retries: u32) -> NewTask {
-    let spec = Spec { work, dir: "/p".into(), project: "/p".into(), timeout: None, retries };
+    let spec = Spec {
+        work,
+        dir: "/p".into(),
+        project: "/p".into(),
+        timeout: None,
+        retries,
+        place: Default::default(),
+    };
     NewTask {
         title: "t".into(),
         priority: Priority::Normal,

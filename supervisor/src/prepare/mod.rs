@@ -5,6 +5,7 @@ mod batch;
 mod each;
 mod formats;
 mod models;
+mod places;
 mod repositories;
 mod routine;
 mod times;
@@ -99,10 +100,12 @@ impl<'a> Preparer<'a> {
     pub fn task(&mut self, draft: Draft, names: &HashMap<String, usize>) -> Result<NewTask> {
         let Draft { wanted, options, attachments } = draft;
         let (dir, project, settings) = self.place(&options.repo)?;
+        let (destination, has_model);
         let (text, options, work) = match wanted {
             Wanted::Shell(command) => {
                 check_text("shell command", &command, MAX_COMMAND_BYTES)?;
                 refuse_agent_options(&options)?;
+                (destination, has_model) = (self.destination(&options, &options, &settings)?, true);
                 let shared = TaskOptions {
                     priority: settings.defaults.priority,
                     tag: settings.defaults.tag.clone(),
@@ -112,14 +115,37 @@ impl<'a> Preparer<'a> {
             }
             Wanted::Prompt(prompt) => {
                 check_text("prompt", &prompt, MAX_PROMPT_BYTES)?;
+                let given = options.clone();
                 let (title, mut options) =
                     (title_of(&prompt), options.or(&defaults_for(&settings, &project)));
-                let work = self.agent_work(prompt, attachments, &mut options, &dir, &project, &settings)?;
+                destination = self.destination(&given, &options, &settings)?;
+                let mut work = self.agent_work(prompt, attachments, &mut options, &dir, &settings)?;
+                let chosen = self.choose_models(
+                    &mut work,
+                    &options,
+                    given.budget.is_some() || settings.defaults.budget.is_some(),
+                    &project,
+                    &settings,
+                );
+                has_model = chosen.is_ok();
+                match chosen {
+                    Err(error) if destination.as_ref().is_some_and(|destination| destination.may_pay) => {
+                        (work.model, work.fallback) =
+                            (options.model.clone().unwrap_or_default(), options.fallback.clone());
+                        self.notes.insert(format!(
+                            "the task can run only where its host pays, since here: {error}"
+                        ));
+                    }
+                    chosen => chosen?,
+                }
                 (title, options, Work::Agent(work.into()))
             }
         };
         let (at, deadline) = self.start_and_deadline(&options)?;
-        let in_checkout = matches!(&work, Work::Agent(work) if work.checkout.is_some());
+        let place = destination
+            .map(|destination| self.send_away(destination, &work, &options, &dir, has_model))
+            .transpose()?;
+        let in_checkout = place.is_some() || matches!(&work, Work::Agent(work) if work.checkout.is_some());
         let dir = if in_checkout { project.clone() } else { dir };
         Ok(NewTask {
             title: options
@@ -140,6 +166,7 @@ impl<'a> Preparer<'a> {
                 project,
                 timeout: options.timeout,
                 retries: options.retries.unwrap_or(0),
+                place: place.unwrap_or_default(),
             },
         })
     }
@@ -258,12 +285,8 @@ impl<'a> Preparer<'a> {
         attachments: Vec<Attachment>,
         options: &mut TaskOptions,
         dir: &Path,
-        project: &Path,
         settings: &Settings,
     ) -> Result<AgentWork> {
-        let dollar_cap = options.budget.is_some()
-            || self.has_job_budget
-            || self.batch.as_ref().is_some_and(|batch| batch.budget.is_some());
         *options = std::mem::take(options).or(&Settings::built_in_task_options());
         let command = |name, line: &Option<String>| {
             let line = line.clone().filter(|line| !line.trim().is_empty());
@@ -310,7 +333,24 @@ impl<'a> Preparer<'a> {
         if !options.in_place.unwrap_or(self.mode == Mode::Foreground && !names_a_base) {
             work.checkout = Some(self.repositories.checkout(self.home, dir, options, &mut self.notes)?);
         }
+        if !work.unconfined && options.on.is_none() && !self.sandbox_works {
+            midwatch_isolation::probe().refusal.map_or(Ok(()), |refusal| Err(Error::Input(refusal)))?;
+            self.sandbox_works = true;
+        }
+        Ok(work)
+    }
 
+    fn choose_models(
+        &mut self,
+        work: &mut AgentWork,
+        options: &TaskOptions,
+        has_own_budget: bool,
+        project: &Path,
+        settings: &Settings,
+    ) -> Result<()> {
+        let dollar_cap = has_own_budget
+            || self.has_job_budget
+            || self.batch.as_ref().is_some_and(|batch| batch.budget.is_some());
         let first = match options.model.clone() {
             Some(named) => named,
             None => self.models.default_for(self.home, settings, project)?,
@@ -339,11 +379,7 @@ impl<'a> Preparer<'a> {
                 Err(error) => return Err(Error::Input(format!("fallback {name}: {error}"))),
             }
         }
-        if !work.unconfined && !self.sandbox_works {
-            midwatch_isolation::probe().refusal.map_or(Ok(()), |refusal| Err(Error::Input(refusal)))?;
-            self.sandbox_works = true;
-        }
-        Ok(work)
+        Ok(())
     }
 
     fn start_and_deadline(

@@ -45,9 +45,10 @@ impl Models {
         let slot = (project.to_owned(), name.to_owned());
         if !self.checked.contains_key(&slot) {
             let catalog = home.catalog(settings);
-            let model = match rules.mode {
-                Mode::Queued => block_on(catalog.check(name))?,
-                Mode::Foreground => catalog.resolve(name),
+            let model = match (crate::remote::peer_model(home, settings, name), rules.mode) {
+                (Some(lent), _) => lent,
+                (None, Mode::Queued) => block_on(catalog.check(name))?,
+                (None, Mode::Foreground) => catalog.resolve(name),
             };
             self.checked.insert(slot.clone(), model.map_err(Error::input)?);
         }

@@ -1,5 +1,6 @@
 //! The supervisor: one owner of state, one kind of event, and sleep until the next event or deadline.
 
+mod abroad;
 mod awake;
 mod clients;
 mod errands;
@@ -18,16 +19,18 @@ use midwatch_protocol::{Cause, Envelope, Hold, NoticeKind, Notification, Request
 use midwatch_queue::Store;
 use tokio::sync::mpsc;
 
-use self::awake::Awake;
-use self::clients::{Responder, Watchers};
+pub(crate) use self::awake::Awake;
+pub(crate) use self::clients::Responder;
+use self::clients::Watchers;
 use self::errands::{Errand, Errands};
-use self::pool::{Pool, RunnerEvent};
+pub(crate) use self::pool::{Pool, RunnerEvent};
 use self::settings::LiveSettings;
 use self::watches::Watches;
 use self::webhooks::Webhooks;
 use crate::client::stopped_marker;
 use crate::keyring::Keyring;
 use crate::link::Notice;
+use crate::remote::{Abroad, News};
 use crate::socket::{self, SUPERVISOR};
 use crate::{Error, Home, Result, Role, launch, locks, log, routines, upkeep};
 
@@ -38,7 +41,7 @@ const AFTER_TROUBLE: Duration = Duration::from_secs(1);
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(6 * 3600);
 
-enum Happening {
+pub(crate) enum Happening {
     Request(Envelope<Request>, Responder),
     /// A client of another protocol version.
     Stranger(u32, Responder),
@@ -47,6 +50,7 @@ enum Happening {
     /// Something changed in a folder that this rule watches.
     Seen(RoutineId),
     Webhook(webhooks::Call),
+    Remote(News),
     SettingsTouched,
     Timer,
     Terminated,
@@ -64,6 +68,8 @@ struct Supervisor<'a> {
     settings: LiveSettings,
     keyring: Keyring,
     pool: Pool,
+    /// Started only once other machines have a part to play.
+    abroad: Option<Abroad>,
     watchers: Watchers,
     errands: Errands,
     watches: Watches,
@@ -113,6 +119,7 @@ pub async fn serve(home: &Home) -> Result<()> {
         webhooks: Webhooks::default(),
         awake: Awake::default(),
         happenings: sender,
+        abroad: None,
         watchers: Watchers::default(),
         trouble: None,
         low_on_space: false,
@@ -180,6 +187,11 @@ impl Supervisor<'_> {
                 return false;
             }
             Happening::Runner(RunnerEvent::Said(_, Notice::Keys(keys))) => self.learn(keys),
+            Happening::Remote(News::Said(id, notice)) => {
+                self.watchers.relay(id, &notice);
+                return false;
+            }
+            Happening::Remote(News::Moved) => Ok(()),
             Happening::Runner(event) => self.pool.handle(event, &self.store),
             Happening::Request(envelope, responder) => self.answer(envelope, responder),
             Happening::Stranger(version, responder) => {
@@ -188,6 +200,7 @@ impl Supervisor<'_> {
             }
             Happening::SettingsTouched => {
                 self.settings.reload(self.home);
+                self.tell_abroad();
                 self.listen_for_rules()
                     .and_then(|()| Ok(self.store.wake(Hold::Settings, Timestamp::now())?))
             }
@@ -223,6 +236,7 @@ impl Supervisor<'_> {
 
     fn learn(&mut self, keys: Keyring) -> Result<()> {
         if self.keyring.merge(keys) {
+            self.tell_abroad();
             self.store.wake(Hold::Key, Timestamp::now())?;
         }
         Ok(())
@@ -235,6 +249,7 @@ impl Supervisor<'_> {
         if self.pool.busy() > 0 {
             self.awake.set(self.home, self.settings.current.keep_awake);
         }
+        self.abroad.iter().for_each(Abroad::ring);
         self.watchers.update(&self.store)?;
         self.errands.start_due(&self.store, &self.keyring, &self.settings.current)?;
         dispatched
@@ -307,7 +322,8 @@ impl Supervisor<'_> {
         if Instant::now() >= self.next_sweep() {
             self.sweep(limits.keep_checkouts.0);
         }
-        if self.store.needs_supervisor()?
+        if self.stays_for_others()?
+            || self.store.needs_supervisor()?
             || self.store.has_unsettled_work()?
             || self.store.next_due()?.is_some()
             || !self.watchers.is_empty()
@@ -360,7 +376,10 @@ impl Supervisor<'_> {
 
     /// Busy workers go on without us, and the next supervisor adopts them.
     async fn leave(self, lock: File) -> Result<()> {
-        let Self { home, store, keyring, pool, exit, .. } = self;
+        let Self { home, store, keyring, pool, exit, abroad, .. } = self;
+        if let Some(abroad) = abroad {
+            abroad.close().await;
+        }
         log::write(
             &home.paths,
             if exit == Some(Exit::HandOver) { "handing over to a new binary" } else { "stopping" },

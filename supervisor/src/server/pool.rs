@@ -63,7 +63,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(home: Home, happenings: mpsc::UnboundedSender<Happening>) -> Self {
+    pub fn new(home: Home, happenings: mpsc::UnboundedSender<Happening>) -> Self {
         Self { home, happenings, members: BTreeMap::new(), starting: Starting::No }
     }
 
@@ -98,7 +98,11 @@ impl Pool {
             self.members.values_mut().filter(|member| member.task.is_none() && member.orders.is_some());
         let Some(member) = idle.max_by_key(|member| member.idle_since) else { return Ok(false) };
         let secrets = keyring.recall(&store.env(id)?.secrets);
-        let lease = store.claim(id, &member.runner, Timestamp::now() + lease_length.0)?;
+        let lease = match store.claim(id, &member.runner, Timestamp::now() + lease_length.0) {
+            // Another machine got it first, and the worker is free for the next.
+            Err(error) if error.is_refusal() => return Ok(true),
+            lease => lease?,
+        };
         member.task = Some(id);
         member.send(Order::Take(Assignment { lease, lease_length, secrets }));
         Ok(true)

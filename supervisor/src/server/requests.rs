@@ -6,6 +6,7 @@ use midwatch_protocol::{Envelope, Op, PROTOCOL_VERSION, Request, Response, Statu
 use super::clients::Responder;
 use super::{Exit, Supervisor};
 use crate::keyring::Keyring;
+use crate::remote::Asked;
 use crate::{Result, launch, ops};
 
 impl Supervisor<'_> {
@@ -15,7 +16,7 @@ impl Supervisor<'_> {
             return Ok(());
         }
         match self.respond(envelope, &responder) {
-            Ok(response) => responder.send(response),
+            Ok(response) => response.into_iter().for_each(|response| responder.send(response)),
             Err(error) => {
                 responder.send((&error).into());
                 return if error.is_bad_input() { Ok(()) } else { Err(error) };
@@ -42,18 +43,23 @@ impl Supervisor<'_> {
         replaced
     }
 
-    fn respond(&mut self, envelope: Envelope<Request>, responder: &Responder) -> Result<Response> {
+    /// `None` when the answer will come from another thread.
+    fn respond(&mut self, envelope: Envelope<Request>, responder: &Responder) -> Result<Option<Response>> {
         let Envelope { request, secrets, .. } = envelope;
         if matches!(request, Request::Shutdown) {
             self.exit = Some(Exit::Stop);
             // The client takes the end of this connection as the end of the process.
             std::mem::forget(responder.clone());
-            return Ok(Response::Done(Vec::new()));
+            return Ok(Some(Response::Done(Vec::new())));
         }
         self.learn(Keyring::of(&secrets))?;
         // A `run` does not announce itself, and this request may be about one.
         self.pool.adopt(&self.store)?;
-        Ok(match request {
+        Ok(Some(match request {
+            Request::Peer { op, author, ticket, env } => {
+                self.abroad().ask(Asked { op: *op, author, ticket, env, secrets }, responder.clone());
+                return Ok(None);
+            }
             Request::Apply { op, author, ticket } => {
                 let now = Timestamp::now();
                 let ids = self
@@ -94,6 +100,6 @@ impl Supervisor<'_> {
                     .collect(),
                 webhooks: self.webhooks.address(),
             }),
-        })
+        }))
     }
 }

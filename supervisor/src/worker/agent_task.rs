@@ -10,11 +10,11 @@ use midwatch_config::{Permissions, Settings};
 use midwatch_inspect::OutputSchema;
 use midwatch_isolation::Output;
 use midwatch_protocol::{
-    AgentWork, Conclusion, Event, Hold, Outcome, Purpose, Question, QuestionKind, Speaker, State,
+    AgentWork, Conclusion, Event, Hold, Outcome, Purpose, Question, QuestionKind, Speaker, State, TaskId,
     Unavailable, one_line,
 };
 use midwatch_providers::{Catalog, Model};
-use midwatch_queue::Release;
+use midwatch_queue::{Release, Store};
 
 use super::flags;
 use super::gate::Gate;
@@ -23,6 +23,7 @@ use super::job::Job;
 use super::task_tools::Desk;
 use super::workspace::{Workspace, blocking};
 use crate::prepare::TITLE_WIDTH;
+use crate::remote::peer_tools;
 use crate::{Error, Result};
 
 /// An outage that outlasted the retries in place is likely to last a while longer.
@@ -113,16 +114,21 @@ impl AgentTask<'_> {
             return Ok(job.fail(&format!(
                 "setup failed ({}); `midwatch logs {}` has its output",
                 output.exit,
-                job.id()
+                job.shown_id()
             )));
         }
 
         workspace.snapshot().await?;
 
         let desk = Desk::new(job);
-        // One that reads a stranger's work gets no say in the queue.
-        let extra_tools = if self.work.foreign { Vec::new() } else { desk.tools() };
-        let mut brief = Brief { extra_tools, ..self.brief()? };
+        let mut brief = self.brief()?;
+        // A guest, or one that reads a stranger's work, gets no say in the queue or the team.
+        if job.spec.guest().is_none() && !self.work.foreign {
+            brief.extra_tools = desk.tools();
+            brief
+                .extra_tools
+                .extend(peer_tools(job.seat.home, job.id()).into_iter().filter(|_| !self.work.local_only));
+        }
         super::equipment::equip(&mut brief, job, self.work, self.settings, workspace.policy());
         let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
         let mut rounds = Rounds::default();
@@ -236,7 +242,7 @@ impl AgentTask<'_> {
     fn usable_models(&self, catalog: &Catalog) -> Result<Result<Vec<Model>, Release>> {
         let (job, mut models, mut problems) = (self.job, Vec::new(), Vec::new());
         for name in [&self.work.model].into_iter().chain(&self.work.fallback) {
-            match catalog.resolve(name) {
+            match job.model(catalog, name) {
                 Ok(model) => models.push(model),
                 Err(problem) => problems.push((name, problem)),
             }
@@ -273,7 +279,7 @@ impl AgentTask<'_> {
         let prompt = self.job.masked(&one_line(&self.work.prompt, 4000));
         let question =
             agent::Aside { purpose: Purpose::Title, system: TITLE_PROMPT, text: &prompt, max_output: 200 };
-        if let Ok(mut model) = catalog.resolve(name)
+        if let Ok(mut model) = self.job.model(catalog, name)
             && let Ok(title) = question.ask_once(gate, &mut model).await
             && !title.trim().is_empty()
         {
@@ -284,33 +290,9 @@ impl AgentTask<'_> {
 
     fn brief(&self) -> Result<Brief> {
         let (job, work, store) = (self.job, self.work, self.job.seat.store);
-        let given = work
-            .attachments
-            .iter()
-            .map(|given| Attachment { source: given.source.clone(), text: given.text.clone() });
-        let mut attachments: Vec<_> = given.collect();
-        for id in store.dependencies(job.id())? {
-            let Ok(task) = store.task_even_if_removed(id) else { continue };
-            let output = || match store.last_entry(id, "output").ok()??.event {
-                Event::Output { text } => Some(text),
-                _ => None,
-            };
-            let text = format!("{}\n\n{}", task.title, task.result.or_else(output).unwrap_or_default());
-            attachments.push(Attachment {
-                source: format!("the result of task {id}, which came before this one"),
-                text,
-            });
-        }
-        // Rules added since submission bind too; rules dropped since still do.
-        let (then, now) = (&work.permissions, &self.settings.permissions);
-        let both = |then: &[String], now: &[String]| {
-            then.iter().chain(now.iter().filter(|rule| !then.contains(rule))).cloned().collect()
-        };
-        let permissions = Permissions {
-            allow: then.allow.clone(),
-            ask: both(&then.ask, &now.ask),
-            deny: both(&then.deny, &now.deny),
-        };
+        let given = work.attachments.iter().cloned().chain(results_of_dependencies(store, job.id())?);
+        let attachments = given.map(|given| Attachment { source: given.source, text: given.text }).collect();
+        let permissions = binding_rules(work, self.settings);
         Ok(Brief {
             prompt: match &work.output_schema {
                 Some(schema) => format!(
@@ -384,7 +366,7 @@ impl AgentTask<'_> {
     }
 
     fn park_on(&self, question: &Question) -> Release {
-        let (id, text) = (self.job.id(), one_line(&question.text, 300));
+        let (id, text) = (self.job.shown_id(), one_line(&question.text, 300));
         let reason = match question.kind {
             QuestionKind::Approval => {
                 format!("it needs approval: {text} (`midwatch approve {id}` or `midwatch deny {id}`)")
@@ -416,12 +398,11 @@ impl AgentTask<'_> {
         };
         let mut flags = saved.notes;
         match saved.change {
+            // Its owner inspects it.
+            Some(_) if job.spec.guest().is_some() => {}
             Some((repository, base, tip)) => {
                 let work = self.work.clone();
-                let found = blocking(move || flags::for_change(&repository, &base, &tip, &work)).await;
-                flags.extend(
-                    found.unwrap_or_else(|error| vec![format!("its diff could not be inspected: {error}")]),
-                );
+                flags.extend(blocking(move || Ok(flags::flags_for(&repository, &base, &tip, &work))).await?);
             }
             None if completed && self.work.checkout.is_some() && !self.work.read_only => {
                 conclusion = Conclusion::new(Outcome::NothingToDo, "nothing changed");
@@ -436,9 +417,40 @@ impl AgentTask<'_> {
         let findings = self.findings.borrow();
         let summary = midwatch_protocol::printable(findings.message.as_deref().unwrap_or_default());
         let summary = &summary[..summary.floor_char_boundary(COMMIT_BODY_BYTES)];
-        let trailers =
-            format!("Midwatch-Task: {}\nMidwatch-Model: {}", task.id, task.model.unwrap_or_default());
+        let trailers = format!(
+            "Midwatch-Task: {}\nMidwatch-Model: {}",
+            self.job.shown_id(),
+            task.model.unwrap_or_default()
+        );
         let parts = [&format!("{prefix}{}", task.title), summary.trim(), &trailers];
         Ok(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
+    }
+}
+
+pub fn results_of_dependencies(store: &Store, id: TaskId) -> Result<Vec<midwatch_protocol::Attachment>> {
+    let mut attachments = Vec::new();
+    for id in store.dependencies(id)? {
+        let Ok(task) = store.task_even_if_removed(id) else { continue };
+        let output = || match store.last_entry(id, "output").ok()??.event {
+            Event::Output { text } => Some(text),
+            _ => None,
+        };
+        let text = format!("{}\n\n{}", task.title, task.result.or_else(output).unwrap_or_default());
+        let source = format!("the result of task {id}, which came before this one");
+        attachments.push(midwatch_protocol::Attachment { source, text });
+    }
+    Ok(attachments)
+}
+
+/// Rules added since submission bind too; rules dropped since still do.
+pub fn binding_rules(work: &AgentWork, settings: &Settings) -> Permissions {
+    let (then, now) = (&work.permissions, &settings.permissions);
+    let both = |then: &[String], now: &[String]| {
+        then.iter().chain(now.iter().filter(|rule| !then.contains(rule))).cloned().collect()
+    };
+    Permissions {
+        allow: then.allow.clone(),
+        ask: both(&then.ask, &now.ask),
+        deny: both(&then.deny, &now.deny),
     }
 }

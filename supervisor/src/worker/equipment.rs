@@ -30,6 +30,10 @@ pub fn equip(brief: &mut Brief, job: &Job<'_>, work: &AgentWork, settings: &Sett
         changeable: folders.filter(|_| !work.unconfined).collect(),
     };
     midwatch_toolkit::equip(brief, settings, around, outbox);
+    // The file would stay on its host.
+    if job.spec.guest().is_some() {
+        brief.extra_tools.retain(|tool| tool.spec().name != "send_file");
+    }
     // A stranger's text must not steer servers that hold the user's rights.
     if work.foreign {
         brief.shelves.clear();

@@ -10,11 +10,11 @@ use midwatch_config::Limits;
 use midwatch_protocol::{
     Answer, Charge, Conclusion, Event, Grant, Hold, Outcome, Question, Quote, Unavailable,
 };
-use midwatch_queue::{Caps, Limit, Release, Verdict};
+use midwatch_queue::{Caps, Lease, Limit, Release, Store, Verdict};
 
 use super::job::Job;
 use super::workspace::Workspace;
-use crate::locks;
+use crate::{Home, locks};
 
 const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
@@ -39,64 +39,73 @@ impl<'a> Gate<'a> {
 
     /// What becomes of a task that the gate stopped.
     pub fn after_limit(&self) -> Release {
-        let resume = self.job.resume_command();
-        let end = |reason: String| Release::End(Conclusion::new(Outcome::LimitReached, reason));
-        let tomorrow = |spent: String| {
-            if self.job.is_foreground() {
-                return end(format!(
-                    "{spent}; raise it in your settings or wait for tomorrow, then `{resume}`"
-                ));
-            }
-            let midnight = ZonedDateTime::now().tomorrow().and_then(|day| day.start_of_day());
-            let until = midnight.ok().map(|time| time.timestamp()).filter(|_| self.limits.auto_resume);
-            let reason =
-                format!("{spent}; it can go on tomorrow, or after you raise that and run `{resume}`");
-            Release::Park { hold: Hold::DailyBudget, reason, until }
-        };
-        match self.reached.get() {
-            Some(Limit::Turns(turns)) => {
-                end(format!("it used its {turns} turns; `{resume} --max-turns N` continues it"))
-            }
-            Some(Limit::Task(cap)) => end(format!(
-                "its budget of {cap} has no room for another turn; `{resume} --budget USD` continues it"
-            )),
-            Some(Limit::Ancestor(payer, cap)) => end(format!(
-                "it is paid from task {payer}'s budget of {cap}, which has no room for another turn"
-            )),
-            Some(Limit::Routine(cap)) => end(format!(
-                "its --job-budget of {cap} has no room for another turn until earlier spending leaves the window"
-            )),
-            Some(Limit::TaskTokens(cap)) => end(format!(
-                "its model has no known price and it reached limits.task_tokens ({cap}); raise that, then `{resume}`"
-            )),
-            Some(Limit::Batch(cap)) => {
-                let reason =
-                    format!("its batch's budget of {cap} is used up; `{resume} --budget USD` raises it");
-                Release::Park { hold: Hold::BatchBudget, reason, until: None }
-            }
-            Some(Limit::Day(cap)) => tomorrow(format!("today's limits.daily_budget of {cap} is used up")),
-            Some(Limit::DayTokens(cap)) => {
-                tomorrow(format!("today's limits.daily_tokens of {cap} are used up"))
-            }
-            None => end("it reached a limit".into()),
-        }
+        release_at(self.reached.get(), &self.job.resume_command(), self.job.is_foreground(), self.limits)
     }
+}
 
-    fn ask_store(&self, quote: &Quote) -> midwatch_queue::Result<Verdict> {
-        let (now, limits) = (ZonedDateTime::now(), self.limits);
-        if quote.rates.is_none() && !self.said_unpriced.replace(true) {
-            let (model, tokens) = (&quote.model, limits.task_tokens);
-            self.job.note(&format!(
-                "{model} has no known price, so this task is capped at {tokens} tokens, not in dollars"
-            ))?;
+/// `resume` is the command that takes the task up again.
+pub fn release_at(reached: Option<Limit>, resume: &str, is_foreground: bool, limits: &Limits) -> Release {
+    let end = |reason: String| Release::End(Conclusion::new(Outcome::LimitReached, reason));
+    let tomorrow = |spent: String| {
+        if is_foreground {
+            return end(format!("{spent}; raise it in your settings or wait for tomorrow, then `{resume}`"));
         }
+        let midnight = ZonedDateTime::now().tomorrow().and_then(|day| day.start_of_day());
+        let until = midnight.ok().map(|time| time.timestamp()).filter(|_| limits.auto_resume);
+        let reason = format!("{spent}; it can go on tomorrow, or after you raise that and run `{resume}`");
+        Release::Park { hold: Hold::DailyBudget, reason, until }
+    };
+    match reached {
+        Some(Limit::Turns(turns)) => {
+            end(format!("it used its {turns} turns; `{resume} --max-turns N` continues it"))
+        }
+        Some(Limit::Task(cap)) => end(format!(
+            "its budget of {cap} has no room for another turn; `{resume} --budget USD` continues it"
+        )),
+        Some(Limit::Ancestor(payer, cap)) => {
+            end(format!("it is paid from task {payer}'s budget of {cap}, which has no room for another turn"))
+        }
+        Some(Limit::Routine(cap)) => end(format!(
+            "its --job-budget of {cap} has no room for another turn until earlier spending leaves the window"
+        )),
+        Some(Limit::TaskTokens(cap)) => end(format!(
+            "its model has no known price and it reached limits.task_tokens ({cap}); raise that, then `{resume}`"
+        )),
+        Some(Limit::Batch(cap)) => {
+            let reason = format!("its batch's budget of {cap} is used up; `{resume} --budget USD` raises it");
+            Release::Park { hold: Hold::BatchBudget, reason, until: None }
+        }
+        Some(Limit::Day(cap)) => tomorrow(format!("today's limits.daily_budget of {cap} is used up")),
+        Some(Limit::DayTokens(cap)) => tomorrow(format!("today's limits.daily_tokens of {cap} are used up")),
+        None => end("it reached a limit".into()),
+    }
+}
+
+/// Waits while only other tasks' calls are in the way.
+pub async fn pass_gate(
+    home: &Home,
+    store: &Store,
+    lease: Lease,
+    quote: &Quote,
+    limits: &Limits,
+) -> crate::Result<Result<Grant, Verdict>> {
+    let mut wait = FIRST_WAIT;
+    loop {
+        let now = ZonedDateTime::now();
         let caps = Caps {
             day: now.date().to_string(),
             daily_budget: limits.daily_budget,
             daily_tokens: limits.daily_tokens,
             task_tokens: limits.task_tokens,
         };
-        self.job.seat.store.reserve(self.job.lease, quote, &caps, now.timestamp())
+        match store.reserve(lease, quote, &caps, now.timestamp())? {
+            Verdict::Granted(grant) => return Ok(Ok(grant)),
+            // What is in the way may be the reservation of a `run` that was killed.
+            Verdict::Wait => locks::bury_the_dead(&home.paths, store)?,
+            refusal => return Ok(Err(refusal)),
+        }
+        tokio::time::sleep(wait).await;
+        wait = LONGEST_WAIT.min(wait * 2);
     }
 }
 
@@ -107,25 +116,23 @@ impl Host for Gate<'_> {
     }
 
     async fn reserve(&self, quote: &Quote) -> Result<Grant, Denied> {
-        let (seat, mut wait) = (self.job.seat, FIRST_WAIT);
-        loop {
-            match self.ask_store(quote).map_err(|error| Denied::Halt(halt(error)))? {
-                Verdict::Granted(grant) => return Ok(grant),
-                Verdict::Held(hold) => return Err(Denied::Provider(hold)),
-                Verdict::NotLocal => return Err(Denied::NotLocal),
-                Verdict::Stop(limit) => {
-                    self.reached.set(Some(limit));
-                    return Err(Denied::Limit);
-                }
-                Verdict::Wait => {
-                    // What is in the way may be the reservation of a `run` that was killed.
-                    locks::bury_the_dead(&seat.home.paths, seat.store)
-                        .map_err(|error| Denied::Halt(halt(error)))?;
-                    tokio::time::sleep(wait).await;
-                    wait = LONGEST_WAIT.min(wait * 2);
-                }
-            }
+        let (job, seat) = (self.job, self.job.seat);
+        if quote.rates.is_none() && !self.said_unpriced.replace(true) {
+            let (model, tokens) = (&quote.model, self.limits.task_tokens);
+            let note = format!(
+                "{model} has no known price, so this task is capped at {tokens} tokens, not in dollars"
+            );
+            job.note(&note).map_err(|error| Denied::Halt(halt(error)))?;
         }
+        let passed = pass_gate(seat.home, seat.store, job.lease, quote, self.limits).await;
+        passed.map_err(|error| Denied::Halt(halt(error)))?.map_err(|refusal| match refusal {
+            Verdict::Held(hold) => Denied::Provider(hold),
+            Verdict::Stop(limit) => {
+                self.reached.set(Some(limit));
+                Denied::Limit
+            }
+            _ => Denied::NotLocal,
+        })
     }
 
     fn settle(&self, grant: Grant, charge: Charge, event: Option<&Event>) -> Result<(), Halt> {
@@ -139,6 +146,10 @@ impl Host for Gate<'_> {
     }
 
     fn hold_provider(&self, unavailable: &Unavailable) -> Result<(), Halt> {
+        // The next guest may well have another payer.
+        if self.job.spec.guest().is_some() {
+            return Ok(());
+        }
         self.job.seat.store.hold_provider(unavailable).map_err(halt)
     }
 
@@ -156,6 +167,10 @@ impl Host for Gate<'_> {
 
     async fn before_risky_call(&self) {
         self.workspace.checkpoint().await;
+    }
+
+    async fn after_changing_call(&self) -> Result<(), Halt> {
+        self.workspace.snapshot_for_owner().await.map_err(halt)
     }
 
     fn delta(&self, text: &str) {

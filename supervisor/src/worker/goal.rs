@@ -38,7 +38,7 @@ pub async fn judge(
             job.masked(&format!("the goal check gave no verdict: {}", one_line(&why.to_string(), 200))),
         )
     };
-    let mut model = match catalog.resolve(name) {
+    let mut model = match job.model(catalog, name) {
         Ok(model) => model,
         Err(problem) => return Ok(unsure(&problem)),
     };

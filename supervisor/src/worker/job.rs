@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use midwatch_config::{Env, Mask, Span};
 use midwatch_isolation::Sandbox;
 use midwatch_protocol::{Answer, Conclusion, Event, Outcome, Question, Spec, Task, TaskId, Work};
+use midwatch_providers::{Catalog, Model, ResolveError};
 use midwatch_queue::{Lease, Release, Store};
 
 use super::door::Door;
 use super::{agent_task, shell_task};
 use crate::link::Assignment;
+use crate::remote::{relayed, resolve_model};
 use crate::{Error, Home, Result, log, routines};
 
 /// Also the most running time that a crash can leave uncounted.
@@ -80,7 +82,10 @@ impl<'a> Job<'a> {
         let release = release.unwrap_or_else(|error| job.after_error(&error));
         store.write(|| {
             job.renew()?;
-            store.release(lease, &release, Timestamp::now())
+            match job.spec.guest() {
+                Some(_) => store.release_guest(lease, &release, Timestamp::now()),
+                None => store.release(lease, &release, Timestamp::now()),
+            }
         })?;
         if job.spec.checkout().is_some()
             && let Err(error) = routines::retire_superseded_branches(store, lease.task, &job.plain_env)
@@ -115,13 +120,33 @@ impl<'a> Job<'a> {
         self.lease.task
     }
 
+    /// The id that its owner knows it by.
+    pub fn shown_id(&self) -> TaskId {
+        self.spec.guest().map_or(self.id(), |guest| guest.id_at_home)
+    }
+
+    /// A guest has only the models that it was admitted with, whatever it names.
+    pub fn model(&self, catalog: &Catalog<'_>, name: &str) -> Result<Model, ResolveError> {
+        let Some(guest) = self.spec.guest() else { return resolve_model(self.seat.home, catalog, name) };
+        let missing = || ResolveError::Settings {
+            provider: name.into(),
+            problem: "nobody pays for it on this host".into(),
+        };
+        let facts = guest.models.iter().find(|facts| facts.name == name).ok_or_else(missing)?;
+        Ok(relayed(self.seat.home, Some(self.id()), facts))
+    }
+
     pub fn is_foreground(&self) -> bool {
         self.seat.door.runner.foreground
     }
 
     /// The command that takes the task up again.
     pub fn resume_command(&self) -> String {
-        format!("midwatch {} {}", if self.is_foreground() { "run --resume" } else { "retry" }, self.id())
+        format!(
+            "midwatch {} {}",
+            if self.is_foreground() { "run --resume" } else { "retry" },
+            self.shown_id()
+        )
     }
 
     pub fn masked(&self, text: &str) -> String {

@@ -18,12 +18,16 @@ use std::time::Duration;
 
 use midwatch_isolation::Sandbox;
 
+pub use self::agent_task::{binding_rules, results_of_dependencies};
 use self::door::Door;
+pub use self::flags::flags_for;
 pub use self::foreground::Foreground;
+pub use self::gate::{pass_gate, release_at};
 pub use self::job::Observer;
 use self::job::{Job, Seat};
 pub(crate) use self::policy::{Site, run_check};
 pub use self::rehearsal::{Finding, Trial, rehearse};
+pub use self::workspace::{blocking, work_of_dependencies};
 use crate::keyring::Keyring;
 use crate::{Client, Home, Result, Role, launch, locks, log, socket};
 pub use policy::sandbox_network;

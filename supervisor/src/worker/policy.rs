@@ -10,6 +10,8 @@ use midwatch_isolation::{
 use midwatch_protocol::{AgentWork, Network, Spec};
 
 const CHECK_OUTPUT_BYTES: usize = 16_000;
+/// Where a sandboxed shell command runs when it has no repository.
+pub const EMPTY: &str = "empty";
 
 pub struct Site<'a> {
     pub paths: &'a Paths,
@@ -26,7 +28,9 @@ impl Site<'_> {
     /// With no `private` checkout, the task works in place.
     pub fn policy(&self, private: Option<(&Repository, &Checkout)>) -> Policy {
         let Self { paths, spec, work, .. } = self;
-        let workdir = private.map_or(&*spec.dir, |(_, checkout)| checkout.dir());
+        let elsewhere = if spec.agent().is_some() { spec.dir.clone() } else { self.folder.join(EMPTY) };
+        let lenders = spec.guest().map(|guest| guest.hidden.clone()).unwrap_or_default();
+        let workdir = private.map_or(&*elsewhere, |(_, checkout)| checkout.dir());
         let mut env = self.plain_env.0.clone();
         let passed = self.settings.sandbox.pass_env.iter();
         env.extend(passed.filter_map(|name| Some((name.clone(), self.whole_env.get(name)?.to_owned()))));
@@ -39,7 +43,8 @@ impl Site<'_> {
             caches: paths.project_caches(&spec.project),
             read: [work.read.clone(), borrowed].concat(),
             write: work.write.clone(),
-            hidden: vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()],
+            hidden: [vec![paths.config.clone(), paths.state.clone(), paths.sockets.clone()], lenders]
+                .concat(),
             protected: if private.is_some() { Vec::new() } else { protected_paths(workdir) },
             network: sandbox_network(&work.network),
             env,

@@ -43,6 +43,12 @@ pub fn rehearse(home: &Home, new: &Submission, report: &mut dyn FnMut(Trial)) ->
             [&work.model].into_iter().chain(&work.fallback).filter(|model| tried.insert(model.to_string()))
         {
             let what = format!("access to {model}");
+            if crate::remote::peer_model(home, &settings, model).is_some()
+                || spec.away().is_some_and(|away| away.host_must_pay)
+            {
+                note(what, Finding::Doubtful, "not tried, since another machine serves it");
+                continue;
+            }
             match block_on(home.catalog(&settings).try_key(model))? {
                 Ok(Ok(())) => note(what, Finding::Passed, ""),
                 Ok(Err(why)) => {

@@ -1,12 +1,14 @@
-//! The user's own command, with no model and no sandbox.
+//! The user's own command, with no model and, unless it is meant for other machines, no sandbox.
 
 use std::time::Duration;
 
+use midwatch_config::Settings;
 use midwatch_isolation::{Command, Exit, Sandbox};
-use midwatch_protocol::{Conclusion, Event, Outcome};
-use midwatch_queue::Release;
+use midwatch_protocol::{AgentWork, Conclusion, Event, Outcome};
+use midwatch_queue::{Release, SavedWork};
 
 use super::job::Job;
+use super::workspace::Workspace;
 use crate::Result;
 
 /// Output is journalled as it comes up to here; after that only its end is kept.
@@ -16,35 +18,61 @@ const BACKOFF: Duration = Duration::from_secs(2);
 
 /// `shells` is kept between tasks, which saves starting a process for each.
 pub async fn run(job: &Job<'_>, line: &str, shells: &mut Option<Sandbox>) -> Result<Release> {
-    let shell = shells.take().map_or_else(Sandbox::unconfined, Ok)?;
-    let mut env = job.whole_env.0.clone();
-    env.insert("MIDWATCH_TASK".into(), job.id().to_string());
-    let command = Command::shell(line).cwd(&job.spec.dir).env(env);
     let mut transcript =
         Transcript { job, undecoded: Vec::new(), unmasked: String::new(), tail: String::new(), total: 0 };
-    let release = job
-        .unless_interrupted(async {
-            Ok(match shell.stream(&command, &mut |bytes| transcript.push(bytes)).await? {
-                Exit::Code(0) => Release::End(Conclusion { outcome: Outcome::Unverified, reason: None }),
-                exit => job.retry(&format!("the command failed: {exit}"), BACKOFF),
-            })
-        })
-        .await?;
-    if shell.end_processes().await.is_ok() {
-        *shells = Some(shell);
-    }
+    let release = match job.spec.sandboxed() {
+        Some(work) => in_checkout(job, line, work, &mut transcript).await?,
+        None => {
+            let shell = shells.take().map_or_else(Sandbox::unconfined, Ok)?;
+            let mut env = job.whole_env.0.clone();
+            env.insert("MIDWATCH_TASK".into(), job.id().to_string());
+            let command = Command::shell(line).cwd(&job.spec.dir).env(env);
+            let release = job.unless_interrupted(transcript.follow(&shell, &command)).await?;
+            if shell.end_processes().await.is_ok() {
+                *shells = Some(shell);
+            }
+            release
+        }
+    };
 
     let (store, tail) = (job.seat.store, transcript.finish());
     if !matches!(&release, Release::End(ending) if ending.outcome == Outcome::Unverified) {
         store.note_errors(job.lease, &tail)?;
     }
-    let lost = (!job.lost_secrets.is_empty()).then(|| {
+    let lost = (!job.lost_secrets.is_empty() && job.spec.sandboxed().is_none()).then(|| {
         format!("ran without {}: secret variables do not survive a restart", job.lost_secrets.join(", "))
     });
     if lost.is_some() || !job.task.flags.is_empty() {
         store.note_result(job.lease, None, None, lost.as_slice())?;
     }
     Ok(release)
+}
+
+/// A command that may run on any machine sees the same everywhere: a checkout, inside the sandbox.
+/// What it changes comes home as a branch if it succeeds.
+async fn in_checkout(
+    job: &Job<'_>,
+    line: &str,
+    work: &AgentWork,
+    transcript: &mut Transcript<'_>,
+) -> Result<Release> {
+    let (settings, store) = (Settings::default(), job.seat.store);
+    let workspace = Workspace::new(job, work, &settings);
+    let run = async {
+        workspace.open().await?;
+        // The command can be run again, so nothing here needs saving unless it succeeds.
+        let task = store.task(job.id())?;
+        store
+            .note_saved(job.lease, &SavedWork { branch: task.branch.zip(task.commit), left_behind: false })?;
+        let command = Command::shell(format!("export MIDWATCH_TASK={}\n{line}", job.shown_id()));
+        transcript.follow(workspace.sandbox().await?, &command).await
+    };
+    let mut release = job.unless_interrupted(run).await;
+    if matches!(&release, Ok(Release::End(ending)) if ending.outcome == Outcome::Unverified) {
+        release = job.renewing(workspace.save(&job.task.title)).await.and(release);
+    }
+    workspace.close().await;
+    release
 }
 
 /// Turns a stream of bytes into masked journal entries of bounded total size.
@@ -58,6 +86,13 @@ struct Transcript<'a> {
 }
 
 impl Transcript<'_> {
+    async fn follow(&mut self, shell: &Sandbox, command: &Command) -> Result<Release> {
+        Ok(match shell.stream(command, &mut |bytes| self.push(bytes)).await? {
+            Exit::Code(0) => Release::End(Conclusion { outcome: Outcome::Unverified, reason: None }),
+            exit => self.job.retry(&format!("the command failed: {exit}"), BACKOFF),
+        })
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         self.undecoded.extend_from_slice(bytes);
         let unfinished = self.undecoded.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());

@@ -35,6 +35,7 @@ pub struct Desk {
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
     Create,
+    CreateOnPeer,
     Get,
     List,
     Output,
@@ -67,6 +68,7 @@ struct Arguments {
     duration: Option<Span>,
     until_tasks_end: bool,
     message: String,
+    peer: Option<String>,
 }
 
 impl Desk {
@@ -100,6 +102,13 @@ impl Desk {
                 json!({"prompt": text, "title": text, "after": ids, "at": text, "budget": {"type": "number"}, "read_only": flag}),
                 "Queue a subtask for another agent, paid from your budget. It starts from your first commit, without \
                  your changes, and ends on its own branch. With `after` it starts from those tasks' branches.",
+            ),
+            tool(
+                Action::CreateOnPeer,
+                "peer_run",
+                2,
+                json!({"peer": text, "prompt": text, "title": text, "budget": {"type": "number"}}),
+                "Like task_create, but the subtask runs on a teammate's machine.",
             ),
             tool(
                 Action::Get,
@@ -180,7 +189,9 @@ impl Desk {
             authority::check_descendant(store, own, given.id)?;
         }
         Ok(match action {
-            Action::Create => noted(format!("queued task {}", self.create(given, title, at).await?)),
+            Action::Create | Action::CreateOnPeer => {
+                noted(format!("queued task {}", self.create(given, title, at).await?))
+            }
             Action::Get => store.account_of(given.id, false)?.into(),
             Action::List => {
                 let line = |id| {
@@ -245,6 +256,10 @@ impl Desk {
                 (given.budget.unwrap_or(work.budget).min(work.budget), work.read_only || given.read_only);
         }
         (task.title, task.at) = (title.unwrap_or(task.title), at);
+        if let (Some(name), Some(work)) = (given.peer, task.spec.agent()) {
+            let team = midwatch_peer::Team::load(&crate::remote::mesh_folder(&self.home.paths))?;
+            task.spec.place = authority::on_peer(team.find(&name)?.0.as_str(), work);
+        }
         task.after = given.after.into_iter().map(Dependency::Task).collect();
         self.apply(Op::Submit(Submission { tasks: vec![task], batch: None, env: Env::default() })).await
     }
@@ -271,6 +286,10 @@ impl Desk {
 impl Tool for TaskTool {
     fn spec(&self) -> &ToolSpec {
         &self.spec
+    }
+
+    fn needs_approval(&self) -> Option<&str> {
+        (self.action == Action::CreateOnPeer).then_some("it sends this repository to another machine")
     }
 
     fn read_only(&self) -> bool {

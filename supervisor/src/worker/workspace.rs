@@ -2,17 +2,15 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use midwatch_config::{Settings, digest};
-use midwatch_isolation::{
-    self as isolation, Bundle, Checkout, CheckoutPlan, Output, Policy, Repository, Sandbox, branch_name,
-};
-use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Review, Step};
-use midwatch_queue::SavedWork;
+use midwatch_isolation::{Bundle, Checkout, CheckoutPlan, Output, Policy, Repository, Sandbox, branch_name};
+use midwatch_protocol::{AgentWork, CheckoutSpec, Event, Network, Review, Step, TaskId};
+use midwatch_queue::{Checkpoint, SavedWork, Store};
 
 use super::job::Job;
-use super::policy::{Site, run_check};
+use super::policy::{EMPTY, Site, run_check, sandbox_network};
 use crate::morning::foundations;
 use crate::{Error, Result, locks};
 
@@ -20,6 +18,8 @@ use crate::{Error, Result, locks};
 const SETUP_DONE: &str = "setup-done";
 /// Present while the checkout may hold what verify wrote, which is not the task's work.
 const VERIFYING: &str = "verifying";
+/// Present once the checkout has all that was done on other machines.
+const RESTORED: &str = "restored";
 
 struct PrivateClone {
     repository: Repository,
@@ -67,6 +67,9 @@ impl<'a> Workspace<'a> {
         match &self.work.checkout {
             Some(_) if self.private.get().is_some() => {}
             Some(wanted) => drop(self.private.set(self.clone_repository(wanted).await?)),
+            None if self.job.spec.agent().is_none() => {
+                midwatch_config::create_private_dir(&self.folder.join(EMPTY))?
+            }
             None if self.work.read_only || self.job.is_foreground() => {}
             None => {
                 let name = format!("folder-{}", digest(self.job.spec.project.as_os_str().as_encoded_bytes()));
@@ -87,12 +90,14 @@ impl<'a> Workspace<'a> {
     async fn clone_repository(&self, wanted: &CheckoutSpec) -> Result<PrivateClone> {
         let (job, store) = (self.job, self.job.seat.store);
         let task = store.task(job.id())?;
-        let branch = task.branch.clone().unwrap_or_else(|| branch_name(task.id, &task.title));
+        let branch = task.branch.clone().unwrap_or_else(|| branch_name(job.shown_id(), &task.title));
         // A checkout that was cleaned up is made again from the branch that it left.
-        let (base, merge) = match task.commit {
-            Some(commit) => (commit, Vec::new()),
-            None => (wanted.base.clone(), self.work_of_dependencies()?),
-        };
+        let checkpoint = store.checkpoint(job.id())?;
+        let (base, merge) =
+            match checkpoint.as_ref().map(|checkpoint| checkpoint.start.clone()).or(task.commit) {
+                Some(commit) => (commit, Vec::new()),
+                None => (wanted.base.clone(), work_of_dependencies(store, job.id(), &job.spec.project)?),
+            };
         let plan = CheckoutPlan {
             dir: self.folder.join("checkout"),
             base,
@@ -110,21 +115,6 @@ impl<'a> Workspace<'a> {
         .await?;
         store.note_checkout(job.lease, checkout.start_commit())?;
         Ok(PrivateClone { repository, checkout, branch })
-    }
-
-    /// Of work that has been merged, the commit that was kept counts, not the branch that it came from.
-    fn work_of_dependencies(&self) -> Result<Vec<String>> {
-        let (store, mut commits) = (self.job.seat.store, Vec::new());
-        for task in foundations(store, self.job.id(), &self.job.spec.project)? {
-            let is_merged = matches!(task.review, Some(Review::Accepted | Review::Superseded));
-            let last = store.decisions(Some(task.id))?.pop().map(|record| record.decision);
-            commits.extend(
-                last.filter(|last| is_merged && last.url.is_none())
-                    .and_then(|last| last.kept)
-                    .or(task.commit),
-            );
-        }
-        Ok(commits)
     }
 
     pub fn policy(&self) -> Policy {
@@ -185,7 +175,9 @@ impl<'a> Workspace<'a> {
         let Some(line) = self.work.setup.as_ref().filter(|line| !is_done(line)) else { return Ok(None) };
         // Dependencies must be installable in a private checkout even when the model may only read it.
         let read_only = self.work.read_only && self.private.get().is_none();
-        let sandbox = Sandbox::start(Policy { network: isolation::Network::On, read_only, ..self.policy() })?;
+        let network =
+            sandbox_network(self.job.spec.guest().map_or(&Network::On, |guest| &guest.setup_network));
+        let sandbox = Sandbox::start(Policy { network, read_only, ..self.policy() })?;
         let output = self.check(&sandbox, Step::Setup, line).await?;
         if let Some(private) = self.private.get().filter(|_| output.exit.success()) {
             private.checkout.ignore_untracked(&sandbox).await?;
@@ -201,13 +193,60 @@ impl<'a> Workspace<'a> {
     /// The sandbox, entered once for the whole task.
     pub async fn sandbox(&self) -> Result<&Sandbox> {
         if let Some(sandbox) = self.sandbox.get() {
-            return Ok(sandbox);
+            return self.restore(sandbox).await.map(|()| sandbox);
         }
         let started = Sandbox::start(self.policy())?;
         let sandbox = self.sandbox.get_or_init(|| started);
         sandbox.ready().await?;
+        self.restore(sandbox).await?;
         self.undo_verify(sandbox).await?;
         Ok(sandbox)
+    }
+
+    /// Brings in the files as another machine left them, once. From then on the checkout is the newer.
+    async fn restore(&self, sandbox: &Sandbox) -> Result<()> {
+        let (job, store, marker) = (self.job, self.job.seat.store, self.folder.join(RESTORED));
+        let Some(private) = self.private.get().filter(|_| job.spec.place != midwatch_protocol::Place::Here)
+        else {
+            return Ok(());
+        };
+        let Some(Checkpoint { start, tip }) = store.checkpoint(job.id())? else { return Ok(()) };
+        if !marker.exists() {
+            let (repository, bundle) =
+                (private.repository.clone(), Bundle::received(&self.folder, &start, &tip)?);
+            blocking(move || Ok(repository.receive_objects(&bundle)?)).await?;
+            private.checkout.restore(sandbox, &tip).await?;
+            std::fs::write(marker, "").map_err(Error::io("note that the checkpoint is restored"))?;
+        }
+        if job.spec.guest().is_none() {
+            store.drop_record::<Checkpoint>(job.id())?;
+        }
+        Ok(())
+    }
+
+    /// A guest's files go home with its journal, so that another machine can take over at any call.
+    pub async fn snapshot_for_owner(&self) -> Result<()> {
+        let (job, store) = (self.job, self.job.seat.store);
+        let (Some(private), Some(sandbox), Some(_)) =
+            (self.private.get(), self.sandbox.get(), job.spec.guest())
+        else {
+            return Ok(());
+        };
+        let bundle = match private.checkout.portable_snapshot(sandbox).await {
+            Ok(Some(bundle)) => bundle,
+            Ok(None) => return Ok(()),
+            Err(error) => {
+                return Ok(job.note(&format!("no checkpoint could be made after this call: {error}"))?);
+            }
+        };
+        bundle.move_to(&self.folder)?;
+        std::fs::write(self.folder.join(RESTORED), "").map_err(Error::io("note the checkpoint"))?;
+        let (old, start) = (store.checkpoint(job.id())?, private.checkout.start_commit().into());
+        store.put_record(job.id(), &Checkpoint { start, tip: bundle.tip().into() })?;
+        if let Some(old) = old.filter(|old| old.tip != bundle.tip()) {
+            drop(std::fs::remove_file(Bundle::path_in(&self.folder, &old.tip)?));
+        }
+        Ok(())
     }
 
     async fn check(&self, sandbox: &Sandbox, step: Step, line: &str) -> Result<Output> {
@@ -273,7 +312,7 @@ impl<'a> Workspace<'a> {
             let change = self.snapshot().await?;
             return Ok(Saved { change, notes: Vec::new() });
         }
-        if task.turns == 0 {
+        if task.turns == 0 && job.spec.agent().is_some() {
             store.note_saved(job.lease, &SavedWork { branch: None, left_behind: false })?;
             return Ok(Saved::default());
         }
@@ -291,10 +330,15 @@ impl<'a> Workspace<'a> {
         };
         let left_behind = private.checkout.left_behind(sandbox).await.unwrap_or_default();
         let mut notes = bundle.as_ref().map_or_else(|| left_behind.clone(), |bundle| bundle.notes().to_vec());
+        let is_guest = job.spec.guest().is_some();
         let branch = match bundle {
+            Some(bundle) if is_guest => {
+                bundle.move_to(&self.folder)?;
+                Some((private.branch.clone(), bundle.tip().to_owned()))
+            }
             Some(bundle) => Some(import(private, bundle, private.branch.clone(), task.commit).await?),
             None => {
-                if let Some(checkpoints) = private.checkout.checkpoints(sandbox).await? {
+                if !is_guest && let Some(checkpoints) = private.checkout.checkpoints(sandbox).await? {
                     let (name, _) =
                         import(private, checkpoints, format!("{}-checkpoints", private.branch), None).await?;
                     notes.push(format!("it discarded its own changes; they are on {name}"));
@@ -304,7 +348,7 @@ impl<'a> Workspace<'a> {
         };
         store.note_saved(
             job.lease,
-            &SavedWork { branch: branch.clone(), left_behind: !left_behind.is_empty() },
+            &SavedWork { branch: branch.clone(), left_behind: !left_behind.is_empty() && !is_guest },
         )?;
         let base = self.counted_from(store.task(job.id())?.base);
         Ok(Saved {
@@ -337,4 +381,17 @@ async fn import(
 /// Runs slow work on another thread, so that the lease is renewed meanwhile.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Error::Failed(error.to_string()))?
+}
+
+/// Of work that has been merged, the commit that was kept counts, not the branch that it came from.
+pub fn work_of_dependencies(store: &Store, id: TaskId, project: &Path) -> Result<Vec<String>> {
+    let mut commits = Vec::new();
+    for task in foundations(store, id, project)? {
+        let is_merged = matches!(task.review, Some(Review::Accepted | Review::Superseded));
+        let last = store.decisions(Some(task.id))?.pop().map(|record| record.decision);
+        commits.extend(
+            last.filter(|last| is_merged && last.url.is_none()).and_then(|last| last.kept).or(task.commit),
+        );
+    }
+    Ok(commits)
 }
