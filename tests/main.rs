@@ -21,6 +21,7 @@ mod mesh;
 mod notifications;
 mod on_demand;
 mod outcomes;
+mod pools;
 mod provider_faults;
 mod questions;
 mod queueing;

@@ -25,7 +25,7 @@ pub use keys::{Key, Secret, find_key, forget_key, store_key, stored_keys};
 pub use layers::{Loaded, Origin, Setting};
 pub use mask::Mask;
 pub use mcp::{McpPolicy, McpServer, McpServers, McpSettings, McpTransport, OAuthSettings, expand};
-pub use mesh::{MeshSettings, Terms, tidy_labels};
+pub use mesh::{MeshSettings, PoolAccess, Terms, tidy_labels};
 pub use options::{Network, TaskOptions};
 pub use paths::{Paths, project_root, project_settings_file};
 pub use provider::{ModelSettings, ProviderSettings};

@@ -1,4 +1,4 @@
-//! The `[mesh]` settings, and the terms on which a machine is lent.
+//! The `[mesh]` settings, the way to a pool, and the terms on which a machine is lent.
 
 use std::path::PathBuf;
 
@@ -73,6 +73,36 @@ pub struct Terms {
     /// Only on mains power
     #[arg(long)]
     pub on_mains: bool,
+}
+
+/// How to reach a pool's broker. Of each key only the file's name is kept.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct PoolAccess {
+    /// A NATS server, such as nats://HOST:4222 or tls://HOST:4222
+    #[arg(long = "url", value_name = "URL", value_delimiter = ',', required = true)]
+    pub urls: Vec<String>,
+    /// A NATS credentials file
+    #[arg(long, value_name = "FILE", conflicts_with = "nkey")]
+    pub creds: Option<PathBuf>,
+    /// A file with an nkey seed
+    #[arg(long, value_name = "FILE")]
+    pub nkey: Option<PathBuf>,
+    /// The authority that signed the server's certificate, in PEM; TLS is then required
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// This machine's TLS certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "cert_key")]
+    pub cert: Option<PathBuf>,
+    /// The key of that certificate
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub cert_key: Option<PathBuf>,
+    /// Copies of each stream, if this machine is the first to join
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub replicas: u8,
+    /// The most that the pool may store, likewise
+    #[arg(long, value_name = "MB", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_mb: u32,
 }
 
 /// Labels in lower case and in order, so that equal lists are equal.

@@ -111,8 +111,8 @@ pub struct TaskOptions {
     #[serde(deserialize_with = "list")]
     pub copy: Vec<String>,
 
-    /// Run on a teammate's machine, or on any that is free [default: this machine]
-    #[arg(long, value_name = "PEER|any")]
+    /// Run on a teammate's machine, on any that is free, or in a pool [default: this machine]
+    #[arg(long, value_name = "PEER|any|pool:NAME")]
     pub on: Option<String>,
     /// A label that the machine must have
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]

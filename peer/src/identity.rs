@@ -69,3 +69,8 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     SystemRandom::new().fill(&mut bytes).map_err(|_| Error::local("the system gives no random numbers"))?;
     Ok(bytes)
 }
+
+/// One that nobody can guess.
+pub fn random_word() -> Result<String> {
+    random::<32>().map(midwatch_config::digest)
+}

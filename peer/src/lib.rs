@@ -7,11 +7,13 @@ mod discovery;
 mod error;
 mod identity;
 mod mesh;
+mod pool;
 mod stored;
 
 pub use error::{Error, Result};
-pub use identity::{Identity, PeerId};
+pub use identity::{Identity, PeerId, random_word};
 pub use mesh::{Body, Card, Config, Incoming, Member, Mesh, PeerState, PeerView, Service, Team, check_name};
+pub use pool::{Appended, Backlog, Broker, Delivery, Heard, Listener, Logged, Signed};
 
 /// Machines with different numbers refuse each other.
 pub const PROTOCOL: u32 = 1;

@@ -1,11 +1,11 @@
-//! Tasks that run on other machines, and what can be asked of the mesh.
+//! Tasks that run on other machines, and what can be asked of the mesh and of pools.
 
 use std::path::PathBuf;
 
-use midwatch_config::Terms;
+use midwatch_config::{PoolAccess, Terms};
 use serde::{Deserialize, Serialize};
 
-use crate::{AgentWork, Network, Span, TaskId};
+use crate::{AgentWork, Answer, Network, Span, TaskId};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -114,6 +114,33 @@ pub enum PeerOp {
     Inbox {
         all: bool,
     },
+    Pool(Box<PoolOp>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "it is always boxed")]
+pub enum PoolOp {
+    Join { pool: String, member: Option<String>, access: PoolAccess, terms: Terms },
+    List,
+    Drain(String),
+    Leave(String),
+    Key,
+    Pair { pool: String, key: String, allowed: bool },
+    Send { pool: String, member: String, steer: Steer },
+}
+
+/// What a paired key may ask of a supervisor.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Steer {
+    List,
+    Add { prompt: String, repo: PathBuf },
+    Stop(TaskId),
+    Retry(TaskId),
+    Answer(TaskId, Answer),
+    Pause,
+    Resume,
 }
 
 impl PeerOp {
@@ -129,6 +156,15 @@ impl PeerOp {
             Self::Lend { .. } => "peer lend",
             Self::Reclaim => "peer reclaim",
             Self::Send { .. } => "peer send",
+            Self::Pool(op) => match **op {
+                PoolOp::Join { .. } => "pool join",
+                PoolOp::Drain(_) => "pool drain",
+                PoolOp::Leave(_) => "pool leave",
+                PoolOp::Pair { allowed: true, .. } => "pool pair",
+                PoolOp::Pair { .. } => "pool unpair",
+                PoolOp::Send { .. } => "pool send",
+                PoolOp::List | PoolOp::Key => return None,
+            },
             Self::Status | Self::Ping(_) | Self::Inbox { .. } => return None,
         })
     }

@@ -25,6 +25,7 @@ mod models;
 mod notify;
 mod on;
 mod peer;
+mod pool;
 mod report;
 mod review;
 mod routines;
@@ -115,6 +116,8 @@ commands! {
     Daemon(daemon::Daemon),
     /// Find teammates' machines, lend this one, and send messages
     Peer(peer::Peer),
+    /// Share work through a NATS server, across sites
+    Pool(pool::Pool),
     /// Fix three bugs in a scratch repository, to see how it all works
     Demo(demo::Demo),
     /// Propose setup and verify commands for this project

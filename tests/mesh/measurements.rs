@@ -5,10 +5,6 @@ use std::time::{Duration, Instant};
 use super::lan::*;
 use crate::support::*;
 
-fn size(small: usize, full: usize) -> usize {
-    if std::env::var_os("MIDWATCH_MEASURE").is_some() { full } else { small }
-}
-
 /// In hundredths of a second, for all of a process's threads.
 fn processor_time(pid: &Value) -> u64 {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();

@@ -53,3 +53,8 @@ pub fn assert_results(model: &Model, wanted: &[&str]) {
 pub fn node_module(path: &str) -> String {
     format!("{}/{path}", std::env::var("MIDWATCH_NODE_MODULES").expect("set MIDWATCH_NODE_MODULES"))
 }
+
+/// Measurements run at their full size only when asked to.
+pub fn size(small: usize, full: usize) -> usize {
+    if std::env::var_os("MIDWATCH_MEASURE").is_some() { full } else { small }
+}

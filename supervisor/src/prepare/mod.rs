@@ -62,6 +62,8 @@ pub struct Preparer<'a> {
     places: HashMap<Option<PathBuf>, (PathBuf, PathBuf, Rc<Settings>)>,
     models: Models,
     repositories: Repositories,
+    /// Opened only for a task that is meant for another machine.
+    store: Option<midwatch_queue::Store>,
     sandbox_works: bool,
     uses_defaults: bool,
     has_job_budget: bool,
@@ -83,6 +85,7 @@ impl<'a> Preparer<'a> {
             places: HashMap::new(),
             models: Models::default(),
             repositories: Repositories::default(),
+            store: None,
             sandbox_works: mode == Mode::Foreground,
             uses_defaults: true,
             has_job_budget: false,
@@ -120,24 +123,11 @@ impl<'a> Preparer<'a> {
                     (title_of(&prompt), options.or(&defaults_for(&settings, &project)));
                 destination = self.destination(&given, &options, &settings)?;
                 let mut work = self.agent_work(prompt, attachments, &mut options, &dir, &settings)?;
-                let chosen = self.choose_models(
-                    &mut work,
-                    &options,
-                    given.budget.is_some() || settings.defaults.budget.is_some(),
-                    &project,
-                    &settings,
-                );
-                has_model = chosen.is_ok();
-                match chosen {
-                    Err(error) if destination.as_ref().is_some_and(|destination| destination.may_pay) => {
-                        (work.model, work.fallback) =
-                            (options.model.clone().unwrap_or_default(), options.fallback.clone());
-                        self.notes.insert(format!(
-                            "the task can run only where its host pays, since here: {error}"
-                        ));
-                    }
-                    chosen => chosen?,
-                }
+                let has_own_budget = given.budget.is_some() || settings.defaults.budget.is_some();
+                has_model =
+                    self.find_payer(destination.as_ref(), &mut work, &options, |preparer, work| {
+                        preparer.choose_models(work, &options, has_own_budget, &project, &settings)
+                    })?;
                 (title, options, Work::Agent(work.into()))
             }
         };

@@ -3,19 +3,34 @@
 use midwatch_config::{Settings, Switch, TaskOptions, tidy_labels};
 use midwatch_peer::Team;
 use midwatch_protocol::{AgentWork, Away, On, Place, Wish, Work};
+use midwatch_queue::Store;
 
 use super::{Mode, Preparer};
-use crate::remote::{Advert, MESH, Membership, counts_as_local, mesh_folder};
+use crate::remote::{Advert, MESH, Membership, counts_as_local, membership_name, mesh_folder};
 use crate::{Error, Result};
 
 pub(super) struct Destination {
     wish: Wish,
     names_a_model: bool,
     /// Someone there may pay, so it is no mistake to have no model or key here.
-    pub may_pay: bool,
+    may_pay: bool,
+}
+
+impl Destination {
+    /// Members pay for their own calls, so this machine's models are beside the point.
+    fn is_a_pool(&self) -> bool {
+        matches!(self.wish.on, On::Pool(_))
+    }
 }
 
 impl Preparer<'_> {
+    fn store(&mut self) -> Result<&Store> {
+        match &mut self.store {
+            Some(store) => Ok(store),
+            none => Ok(none.insert(self.home.open_store()?)),
+        }
+    }
+
     /// `given` is what the user asked for; `options` has the defaults too.
     pub(super) fn destination(
         &mut self,
@@ -41,7 +56,22 @@ impl Preparer<'_> {
             (options.network.clone().unwrap_or_default(), options.local_only == Some(true));
         let (mut wish, names_a_model) =
             (Wish { on: On::Any, labels, network, local_only }, given.model.is_some());
-        if self.home.open_store()?.record::<Membership>(MESH)?.is_none() {
+        if let Some((_, pool)) = on.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("pool")) {
+            let pool = pool.trim().to_lowercase();
+            if self.store()?.record::<Membership>(membership_name(&pool))?.is_none() {
+                return Err(Error::Input(format!(
+                    "this machine is not in pool {pool}; `midwatch pool join {pool} --url URL --slots 0` lets it submit"
+                )));
+            }
+            if local_only {
+                return Err(Error::input(
+                    "a local-only task stays on this machine, so it cannot go to a pool",
+                ));
+            }
+            wish.on = On::Pool(pool);
+            return Ok(Some(Destination { wish, names_a_model, may_pay: true }));
+        }
+        if self.store()?.record::<Membership>(MESH)?.is_none() {
             return Err(Error::input("--on needs the mesh, which is off; `midwatch peer share` turns it on"));
         }
         let team = Team::load(&mesh_folder(&self.home.paths))?;
@@ -63,6 +93,28 @@ impl Preparer<'_> {
                 .extend(objection.map(|why| format!("the task will wait for {}: {why}", member.card.name)));
         }
         Ok(Some(Destination { wish, names_a_model, may_pay }))
+    }
+
+    /// Returns whether `choose` found models here. If not, the names stay as given, for a host that pays.
+    pub(super) fn find_payer(
+        &mut self,
+        destination: Option<&Destination>,
+        work: &mut AgentWork,
+        options: &TaskOptions,
+        choose: impl FnOnce(&mut Self, &mut AgentWork) -> Result<()>,
+    ) -> Result<bool> {
+        if !destination.is_some_and(Destination::is_a_pool) {
+            match choose(self, work) {
+                Err(error) if destination.is_some_and(|destination| destination.may_pay) => {
+                    self.notes
+                        .insert(format!("the task can run only where its host pays, since here: {error}"));
+                }
+                chosen => return chosen.map(|()| true),
+            }
+        }
+        (work.model, work.fallback) = (options.model.clone().unwrap_or_default(), options.fallback.clone());
+        work.goal_model = options.goal_model.clone().filter(|name| !name.is_empty() && !work.read_only);
+        Ok(false)
     }
 
     /// `has_model` says whether this machine could pay for the task.

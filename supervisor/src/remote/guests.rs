@@ -14,6 +14,7 @@ use midwatch_queue::{Checkpoint, Parting, Release, StoredEnv};
 use super::fair::Turn;
 use super::host::{Host, LAST_USED, MIRRORS, Visit};
 use super::lending::Lending;
+use super::origin::is_loan_name;
 use super::relay::{self, Call, Pieces};
 use super::wire::{Ending, Handback, Offer, Report, Source, retime};
 use crate::worker::blocking;
@@ -24,6 +25,13 @@ const MAX_MODELS: usize = 16;
 
 /// The models that a guest will use, and whether the host pays for them.
 pub struct Payment(Vec<ModelFacts>, bool);
+
+impl Payment {
+    /// Whether the guest can do without its owner.
+    pub fn is_the_hosts(&self) -> bool {
+        self.1 || self.0.is_empty()
+    }
+}
 
 impl Host {
     fn mirror_dir(&self, owner: &str, key: &str) -> PathBuf {
@@ -75,10 +83,13 @@ impl Host {
         if !lending.terms.network.covers(&offer.work.network) {
             return Err(Error::Input(format!("it allows only --network {}", lending.terms.network)));
         }
+        if !is_loan_name(&offer.name) {
+            return Err(Error::input("the offer has no proper name"));
+        }
         if offer.shell.is_some() {
             return Ok(Some(Payment(Vec::new(), false)));
         }
-        if offer.source.is_none() || offer.name.len() > 100 {
+        if offer.source.is_none() {
             return Err(Error::input("the offer is not whole"));
         }
         let ours = lending.models_for(&self.remote, offer, self.has_money());

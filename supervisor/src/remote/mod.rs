@@ -1,7 +1,7 @@
 //! Tasks on other machines, and other machines' tasks on this one. It all runs on a thread of its own,
-//! which starts only once the mesh is on.
+//! which starts only once the mesh is on or a pool is joined.
 //!
-//! `origin`, `paying`, `host` and `guests` know no transport; `mesh` carries their messages.
+//! `origin`, `paying`, `host` and `guests` know no transport; `mesh` and `pool` carry their messages.
 
 mod conditions;
 mod fair;
@@ -11,6 +11,7 @@ mod lending;
 mod mesh;
 mod origin;
 mod paying;
+mod pool;
 mod relay;
 mod tools;
 mod wire;
@@ -32,6 +33,8 @@ use tokio::sync::{Notify, mpsc, watch};
 pub use self::lending::Advert;
 use self::mesh::Neighbours;
 use self::paying::Purse;
+use self::pool::Pools;
+pub use self::pool::membership_name;
 pub use self::relay::{peer_model, relayed, resolve_model};
 pub use self::tools::peer_tools;
 use crate::keyring::Keyring;
@@ -48,7 +51,7 @@ pub fn counts_as_local(settings: &Settings, team: &Team) -> bool {
     settings.mesh.local_team.as_ref().is_some_and(|name| name.trim().eq_ignore_ascii_case(&team.name))
 }
 
-/// Present, under the name `mesh`, while the mesh is on.
+/// Present under the name `mesh` while the mesh is on, and under `pool:NAME` for each pool.
 #[derive(Serialize, Deserialize)]
 pub struct Membership {}
 
@@ -168,17 +171,17 @@ impl Remote {
         bell: &Notify,
     ) -> Result<()> {
         drop(midwatch_isolation::remove_tree(&self.home.paths.state.join("transit")));
-        let neighbours = Neighbours::open(&self).await?;
+        let (neighbours, pools) = (Neighbours::open(&self).await?, Pools::open(&self)?);
         loop {
             match tokio::select! { errand = errands.recv() => errand, () = bell.notified() => {
                 self.changes.send_replace(());
                 continue;
             }} {
                 Some(Errand::Ask(asked, responder)) => {
-                    let (remote, neighbours) = (self.clone(), neighbours.clone());
+                    let (remote, neighbours, pools) = (self.clone(), neighbours.clone(), pools.clone());
                     tokio::task::spawn_local(async move {
                         let (name, author) = (asked.op.recorded_as(), asked.author.clone());
-                        let told = neighbours.apply(*asked).await;
+                        let told = neighbours.apply(*asked, &pools).await;
                         if let (Some(name), Ok(_)) = (name, &told) {
                             remote.note(
                                 remote
@@ -194,6 +197,7 @@ impl Remote {
                     self.keyring.replace(keyring);
                     let old = self.settings.replace(*settings);
                     neighbours.host.models.forget();
+                    pools.forget_models();
                     if old.mesh != self.settings.borrow().mesh {
                         tokio::task::spawn_local(neighbours.clone().keep_trying_to_share());
                     }

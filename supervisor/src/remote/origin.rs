@@ -37,6 +37,9 @@ pub struct Loan {
     /// How far its reports have been taken in.
     pub cursor: u64,
     pub reported_bytes: u64,
+    /// Whether a pool's broker has its offer.
+    #[serde(default)]
+    pub queued: bool,
     pub begun: bool,
     pub mail_read: usize,
     /// What becomes of it now that our gate has stopped it.
@@ -53,6 +56,11 @@ pub fn task_in(name: &str) -> Option<TaskId> {
     name.split('-').next()?.parse().ok()
 }
 
+/// A name from another machine goes into subjects and file names.
+pub fn is_loan_name(name: &str) -> bool {
+    (1..=100).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
 impl Remote {
     pub(super) fn lend(&self, id: TaskId, holder: On, host: &str) -> Result<Loan> {
         let loan = self.store.write(|| {
@@ -65,6 +73,7 @@ impl Remote {
                 start: None,
                 cursor: 0,
                 reported_bytes: 0,
+                queued: false,
                 begun: false,
                 mail_read: 0,
                 verdict: None,

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{Neighbours, Sharing};
 use crate::remote::lending::Lending;
 use crate::remote::origin::Loan;
+use crate::remote::pool::Pools;
 use crate::remote::{Advert, Asked, MESH, Membership, News, mesh_folder};
 use crate::{Error, Result};
 
@@ -19,9 +20,10 @@ const FAREWELL: Duration = Duration::from_millis(500);
 const LONGEST_INVITATION: Duration = Duration::from_secs(7 * 86_400);
 
 impl Neighbours {
-    pub async fn apply(self: &Rc<Self>, asked: Asked) -> Result<Value> {
+    pub async fn apply(self: &Rc<Self>, asked: Asked, pools: &Pools) -> Result<Value> {
         let Asked { op, author, ticket, env, secrets } = asked;
         match op {
+            PeerOp::Pool(op) => return pools.apply(*op, env, &secrets).await,
             PeerOp::Status => {}
             PeerOp::Share(profile) => self.share(profile).await?,
             PeerOp::Disconnect => self.disconnect().await?,
