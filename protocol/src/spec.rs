@@ -132,6 +132,22 @@ pub struct NewTask {
     pub spec: Spec,
 }
 
+impl NewTask {
+    /// One that may start at once.
+    pub fn new(title: String, priority: Priority, spec: Spec) -> Self {
+        Self {
+            title,
+            priority,
+            after: Vec::new(),
+            at: None,
+            deadline: None,
+            tags: Vec::new(),
+            key: None,
+            spec,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dependency {

@@ -27,16 +27,11 @@ pub fn child_task(parent: &Task, spec: &Spec, prompt: String, checkout: Checkout
         checkout,
         ..inherited
     };
-    NewTask {
+    NewTask::new(
         title,
-        priority: parent.priority,
-        after: Vec::new(),
-        at: None,
-        deadline: None,
-        tags: Vec::new(),
-        key: None,
-        spec: Spec { work: Work::Agent(work.into()), dir: spec.project.clone(), ..spec.clone() },
-    }
+        parent.priority,
+        Spec { work: Work::Agent(work.into()), dir: spec.project.clone(), ..spec.clone() },
+    )
 }
 
 pub fn on_peer(member: &str, work: &AgentWork) -> Place {
@@ -184,16 +179,7 @@ mod tests {
             place: Default::default(),
         };
         let (title, priority) = ("t".into(), Priority::Normal);
-        let root = NewTask {
-            title,
-            priority,
-            after: vec![],
-            at: None,
-            deadline: None,
-            tags: vec![],
-            key: None,
-            spec: spec.clone(),
-        };
+        let root = NewTask::new(title, priority, spec.clone());
         submit(root, Author::Person("me".into())).unwrap();
         let child = child_task(&store.task(1).unwrap(), &spec, "Go".into(), CheckoutSpec::default());
         let widenings: [fn(&mut NewTask); _] = [

@@ -28,6 +28,9 @@ fn five_commands_bring_a_verified_branch_home_and_the_key_stays() {
     assert_eq!(task["cost_usd"], tokens as f64 / 1e6);
     assert!(ann.holds(KEY) && !bob.holds(KEY) && bob.tasks().is_empty());
 
+    assert_has(ann.ok(&["report"]).stdout, "Fix the app");
+    assert_has(ann.ok(&["diff", &id]).stdout, "+fixed");
+
     // Only what is new travels, and a task that comes after starts from the first one's branch.
     ann.commit("more.txt", "more\n");
     let next = ann.finish(&ann.add(&["--on", "bob", "--after", &id, "Again"]), 0);
@@ -158,4 +161,25 @@ fn a_lent_model_serves_tasks_here_and_there_and_local_only_stays_home() {
     ann.configure("[mesh]\nlocal_team = 'ann-team'");
     ann.ok(&local_only);
     ann.ok(&[&local_only[..], &["--on", "gpu"]].concat());
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables, curl and openssl"]
+fn a_shallow_clone_travels_and_the_goal_check_is_paid_at_home() {
+    let lan = Lan::new();
+    let [mut ann, bob] = lan.machines(["ann", "bob"]);
+    let model = ann.pay_for(playing([write("app.txt", "fixed\n"), say("Done.")]));
+    let judge = ann.model(playing([say("I cannot tell.")]));
+    ann.scene.add_provider("judge", "openai-chat", &judge, 1.0);
+    ann.commit("more.txt", "more\n");
+    ann.git(&["clone", "-q", "--depth=1", &format!("file://{}", ann.repo.display()), "../shallow"]);
+    ann.scene.repo = ann.root.join("shallow");
+    form_team(&[&ann, &bob]);
+    bob.lend(&[]);
+    let task =
+        ann.finish(&ann.add(&["--on", "bob", "--goal-model", "judge/m", "--verify", "true", "Fix"]), 0);
+    assert_has(judge.requests()[0].prompt(), "+fixed");
+    assert_eq!((model.count(), &task["turns"]), (2, &json!(2)));
+    ann.ok(&["accept", "1"]);
+    assert_eq!(ann.read("app.txt"), "fixed\n");
 }

@@ -33,16 +33,7 @@ fn new_task(work: Work, retries: u32) -> NewTask {
         retries,
         place: Default::default(),
     };
-    NewTask {
-        title: "t".into(),
-        priority: Priority::Normal,
-        after: vec![],
-        at: None,
-        deadline: None,
-        tags: vec![],
-        key: None,
-        spec,
-    }
+    NewTask::new("t".into(), Priority::Normal, spec)
 }
 
 fn agent_task() -> NewTask {

@@ -120,16 +120,7 @@ impl Host {
         let start = offer.source.as_ref().map(|source| source.start.clone());
         let spec = self.spec_for(owner, &offer, &lending, models);
         let (title, priority) = (one_line(&offer.title, 200), offer.priority);
-        let task = NewTask {
-            title,
-            priority,
-            after: vec![],
-            at: None,
-            deadline: None,
-            tags: vec![],
-            key: None,
-            spec,
-        };
+        let task = NewTask::new(title, priority, spec);
         let mut past = offer.past;
         past.branch = past.branch.zip(start.clone()).map(|((name, _), start)| (name, start));
         let seeded = past.journal.len() as i64;

@@ -19,6 +19,8 @@ const BEFORE_ASKING_AGAIN: Duration = Duration::from_secs(3);
 const BEFORE_RECONNECTING: Duration = Duration::from_millis(250);
 /// How long a task that was stopped waits for a host that is silent.
 const AFTER_A_STOP: Duration = Duration::from_secs(10);
+/// And for one that answers, but does not let it go.
+const LONGEST_STOP: Duration = Duration::from_secs(120);
 
 fn is_passing(error: &Error) -> bool {
     matches!(error, Error::Peer(PeerError::Unreachable(_)))
@@ -238,17 +240,17 @@ impl Neighbours {
 
     /// Counts its own naps rather than time, so that this machine's sleep is never held against the host.
     async fn time_out(&self, name: &str, silence: &Cell<Option<Duration>>) {
+        let mut since_stop = Duration::ZERO;
         loop {
             let (nap, lease) = (self.beat(), self.remote.settings.borrow().limits.lease.0);
             tokio::time::sleep(nap).await;
             silence.set(silence.get().map(|so_far| so_far + nap));
-            let is_stopped = || {
-                self.remote.loan(name).and_then(|loan| self.remote.order(&loan)).is_ok_and(|order| order.stop)
-            };
-            if silence
-                .get()
-                .is_some_and(|silence| silence > lease || (silence > AFTER_A_STOP && is_stopped()))
+            if self.remote.loan(name).and_then(|loan| self.remote.order(&loan)).is_ok_and(|order| order.stop)
             {
+                since_stop += nap;
+            }
+            let patience = if since_stop.is_zero() { lease } else { lease.min(AFTER_A_STOP) };
+            if silence.get().is_some_and(|silence| silence > patience || since_stop > LONGEST_STOP) {
                 return;
             }
         }
