@@ -79,7 +79,7 @@ fn conflicts_and_red_merges_change_nothing_and_can_be_mended() {
     assert_has(scene.run(&["accept", "2", "--fix"]).exits(1).stdout, "task 6 is queued");
     scene.finish("6", 0);
     scene.ok(&["accept", "6"]);
-    assert_eq!((scene.read("app.txt"), &scene.task("2")["review"]), ("both\n".into(), &json!("superseded")));
+    assert_eq!((scene.read("app.txt"), &scene.task("2")["review"]), ("both\n".into(), &json!("repaired")));
     assert_has(scene.ok(&["report"]).stdout, "Nothing waits for you");
     scene.finish(&scene.add(&["--shell", "echo $((6 * 7)) left; false"]), 1);
     assert_has(scene.ok(&["report"]).stdout, "42 left");
@@ -279,4 +279,61 @@ fn an_exported_patch_gives_exactly_the_branchs_tree() {
     assert_eq!(scene.git(&["write-tree"]), scene.git(&["rev-parse", &tree]));
     assert_has(scene.ok(&["export", "1"]).stdout, "Calls **shell**");
     assert_eq!(scene.ok(&["export", "1", "--json"]).json_lines()[0]["type"], "started");
+}
+
+#[test]
+fn a_reply_goes_on_from_the_users_own_commit_on_the_branch() {
+    let model = obedient();
+    let scene = Scene::with(&model);
+    let branch = scene.task(&done(&scene, "touch a", &[]))["branch"].clone();
+    scene.git(&["checkout", "-q", text(&branch)]);
+    scene.commit("mine", "mine\n");
+    scene.git(&["checkout", "-q", "main"]);
+    scene.ok(&["reply", "1", "cp mine copy"]);
+    assert_eq!(scene.finish("1", 0)["branch"], branch);
+    scene.ok(&["accept", "1"]);
+    assert_eq!([scene.read("mine"), scene.read("copy")], ["mine\n"; 2]);
+}
+
+#[test]
+fn work_on_top_of_a_superseded_run_is_not_merged_without_it() {
+    let model = obedient();
+    let scene = Scene::with(&model);
+    scene.ok(&["cron", "add", "@yearly", "touch below", "--name", "n", "--verify", "true"]);
+    for id in ["1", "2"] {
+        scene.ok(&["cron", "run", "n"]);
+        scene.finish(id, 0);
+    }
+    let above = done(&scene, "touch above", &["--after", "1"]);
+    let refused = scene.run(&["accept", &above]).exits(1);
+    assert_has(refused.stdout + &refused.stderr, "task 1, which is superseded");
+    assert!(!scene.repo.join("above").exists());
+}
+
+#[test]
+fn a_task_whose_repository_was_moved_away_parks_and_buys_nothing_more() {
+    let model = obedient();
+    let mut scene = Scene::with(&model);
+    let (here, away) = (scene.repo.clone(), scene.root.join("away"));
+    scene.add(&["touch a", "--write", &scene.marks(), "--verify", &scene.held("verify")]);
+    scene.wait_for_mark("verify-began");
+    std::fs::rename(&here, &away).unwrap();
+    scene.repo = away.clone();
+    scene.release("verify");
+    assert_has(text(&scene.finish("1", 3)["reason"]), "move it back");
+    std::fs::rename(&away, &here).unwrap();
+    scene.repo = here;
+    scene.ok(&["retry", "1"]);
+    assert_eq!((scene.on_branch(&scene.finish("1", 0), "a"), model.count()), (String::new(), 2));
+}
+
+#[test]
+fn a_run_that_cannot_begin_leaves_no_old_patch_and_says_so_in_its_summary() {
+    let scene = Scene::new();
+    scene.write("../old.patch", "an earlier run's");
+    scene
+        .run(&["run", "Go", "--model", "nowhere/m", "--patch", "../old.patch", "--summary", "../summary.md"])
+        .exits(2);
+    assert_eq!(scene.read("../old.patch"), "");
+    assert_has(scene.read("../summary.md"), "unknown provider");
 }

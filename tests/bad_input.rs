@@ -32,6 +32,8 @@ fn mistakes_are_refused_with_their_cause_and_queue_nothing() {
         (&["add", "--file", "../typo.jsonl"], "line 3: unknown key `verfy`; did you mean `verify`?"),
         (&["add", "--file", "../value.jsonl"], "line 1: `priority`"),
         (&["add", "--file", "../long.jsonl"], "100000"),
+        (&["add", "../typo.jsonl"], "add --file"),
+        (&["cron", "add", "@daily", "x", "--deadline", "2099-01-01"], "time of day"),
         (&["show", "9"], "midwatch list"),
         (&["wait", "9"], "no task 9"),
         (&["stop", "9"], "no task 9"),

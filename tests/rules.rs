@@ -20,6 +20,15 @@ fn a_change_reaches_the_agent_as_data_with_the_changed_files() {
 }
 
 #[test]
+fn a_folder_stands_for_all_that_is_in_it() {
+    let scene = Scene::new();
+    scene.commit("src/deep/a.rs", "old\n");
+    scene.ok(&["on", "changed", "src/", "--shell", NOTE_EVENT, "--debounce", "50ms"]);
+    scene.write("src/deep/a.rs", "new\n");
+    until("it is seen", || scene.marked("events").contains("src/deep/a.rs").then_some(()));
+}
+
+#[test]
 fn a_commit_is_seen_even_if_it_came_while_the_supervisor_was_stopped() {
     let scene = Scene::new();
     scene.run(&["on", "commit", "mian", "--shell", "true"]).exits(2);

@@ -59,6 +59,8 @@ words!(
         Key = "key",
         /// A settings file is broken, or no longer has its model.
         Settings = "settings",
+        /// Its repository was moved or removed.
+        Repository = "repository",
         Provider = "provider",
         DailyBudget = "daily_budget",
         BatchBudget = "batch_budget",
@@ -72,7 +74,15 @@ words!(Kind { Agent = "agent", Shell = "shell" });
 
 words!(
     /// How the user dealt with an ended task.
-    Review { Accepted = "accepted", Rejected = "rejected", Superseded = "superseded", Seen = "seen" }
+    Review {
+        Accepted = "accepted",
+        Rejected = "rejected",
+        /// Merged as part of the task that repaired it.
+        Repaired = "repaired",
+        /// A later run of its schedule took its place. It was not merged.
+        Superseded = "superseded",
+        Seen = "seen",
+    }
 );
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

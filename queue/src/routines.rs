@@ -266,7 +266,8 @@ impl Store {
                     return Ok(());
                 }
                 let earlier = "SELECT t.id FROM runs JOIN tasks t ON t.id = task_id WHERE runs.routine_id = ? AND t.id < ?
-                    AND t.review IS NULL AND t.branch IS NOT NULL AND t.ended_at IS NOT NULL";
+                    AND t.review IS NULL AND t.branch IS NOT NULL AND t.ended_at IS NOT NULL
+                    AND NOT EXISTS (SELECT 1 FROM dependencies WHERE after_id = t.id)";
                 let earlier = self.values(earlier, [stored.id, task])?;
                 earlier.into_iter().try_for_each(|id| self.set_review(id, Review::Superseded))
             }

@@ -38,6 +38,16 @@ pub struct Add {
 impl Add {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (Self { prompt, shell, file, each, dry_run, wait, mut options }, ui) = (self, context.ui);
+        let names_a_batch = |word: &&String| {
+            !word.contains(' ')
+                && [".md", ".toml", ".jsonl"].iter().any(|end| word.ends_with(end))
+                && std::path::Path::new(word).is_file()
+        };
+        if let Some(word) = prompt.as_ref().filter(names_a_batch) {
+            return Err(midwatch_supervisor::Error::Input(format!(
+                "{word} is a file, not a prompt; `midwatch add --file {word}` queues its tasks"
+            )));
+        }
         let name =
             file.as_ref().map(|file| file.file_name().unwrap_or_default().to_string_lossy().into_owned());
         let batch = name.or(each.clone()).map(|name| NewBatch { name, budget: options.budget.take() });

@@ -58,7 +58,13 @@ impl Bot {
     /// Refuses now what would otherwise fail only after the money is spent.
     pub fn check_outputs(&self) -> Result<()> {
         for file in self.patch.iter().chain(&self.summary) {
-            let is_new = !file.exists();
+            if file.as_os_str() == "-" {
+                return Err(Error::input(
+                    "--patch and --summary need a file, since stdout carries the result",
+                ));
+            }
+            // An earlier run's patch must not pass for this one's.
+            let is_new = !file.exists() || (self.patch.as_ref() == Some(file) && file.is_file());
             open_output(file, File::options().append(true))?;
             if is_new {
                 std::fs::remove_file(file).map_err(Error::io(format!("write {}", file.display())))?;
@@ -97,6 +103,17 @@ impl Bot {
             ));
         }
         Ok(())
+    }
+
+    /// The summary of a run that could not begin.
+    pub fn write_refusal(&self, error: &Error) {
+        let Some(file) = &self.summary else { return };
+        let why = midwatch_protocol::printable(&error.to_string()).replace('\n', "\n    ");
+        // The error itself goes to stderr, whether or not this works.
+        drop(
+            open_output(file, File::options().append(true))
+                .map(|mut file| writeln!(file, "midwatch did not run:\n\n    {why}\n")),
+        );
     }
 
     pub fn write(&self, context: &Context, store: &Store, task: &Task) -> Result<()> {

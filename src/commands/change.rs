@@ -71,6 +71,9 @@ impl Remove {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (removed, exit) = apply_to_each(context, &self.ids, Op::Remove)?;
         for id in removed {
+            if context.ui.wants_json() {
+                context.report_task(id)?;
+            }
             context.ui.note(&format!(
                 "task {id} is removed, and any branch is kept; `midwatch restore {id}` undoes this for 7 days"
             ));

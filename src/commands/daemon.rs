@@ -119,7 +119,7 @@ impl Pause {
     pub fn run(self, context: &Context) -> Result<Exit> {
         context.client().apply(Op::Pause)?;
         context.ui.note("paused; running tasks finish, and `midwatch resume` starts the rest");
-        Ok(Exit::Success)
+        if context.ui.wants_json() { report(context) } else { Ok(Exit::Success) }
     }
 }
 
@@ -130,6 +130,6 @@ impl Resume {
     pub fn run(self, context: &Context) -> Result<Exit> {
         context.client().apply(Op::Resume)?;
         super::wait::mention_a_pause(context)?;
-        Ok(Exit::Success)
+        if context.ui.wants_json() { report(context) } else { Ok(Exit::Success) }
     }
 }

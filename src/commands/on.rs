@@ -91,7 +91,9 @@ impl On {
             Action::Webhook(rule) => {
                 let (on, secret) = Preparer::on_webhook(rule.subject.clone())?;
                 token = Some(secret);
-                rule.draft(context, on)?
+                let name = rule.subject.clone();
+                let draft = rule.draft(context, on)?;
+                RoutineDraft { name: draft.name.clone().or(Some(name)), ..draft }
             }
             Action::Inbox { name, job_budget, options } => {
                 let trigger =

@@ -119,7 +119,7 @@ impl Comments {
                 view::comments::print(ui, self.format, &comments)
             }
             if comments.is_empty() {
-                ui.note("no comment here; `midwatch review` makes them, and `midwatch comments ID` shows a task's");
+                ui.note("no comment under this branch name; `midwatch review` makes them, and `midwatch comments ID` shows a task's");
             }
             return Ok(Exit::Success);
         };

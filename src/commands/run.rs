@@ -30,8 +30,13 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let (Self { prompt, resume, options, bot }, ui) = (self, context.ui);
-        bot.check_outputs()?;
+        self.bot.check_outputs()?;
+        self.work(context).inspect_err(|error| self.bot.write_refusal(error))
+    }
+
+    fn work(&self, context: &Context) -> Result<Exit> {
+        let (prompt, resume, options) = (self.prompt.clone(), self.resume, self.options.clone());
+        let (bot, ui) = (&self.bot, context.ui);
         let prompt = prompt.map(|prompt| context.text_argument(prompt)).transpose()?;
         let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Foreground, None);
         let store = context.home.open_store()?;

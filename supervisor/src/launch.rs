@@ -123,9 +123,9 @@ pub fn termination() -> Result<impl Future<Output = ()>> {
         use tokio::signal::unix::{SignalKind, signal};
         let listen = |kind| signal(kind).map_err(Error::io("catch signals"));
         let (mut term, mut int) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        // Catching it would undo `nohup`, which is only ever used away from a terminal.
-        let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
-        let mut hangup = listen(if on_terminal { SignalKind::hangup() } else { SignalKind::terminate() })?;
+        // Catching an ignored hangup would undo `nohup`.
+        let mut hangup =
+            listen(if ignores_hangup() { SignalKind::terminate() } else { SignalKind::hangup() })?;
         Ok(async move {
             tokio::select! { _ = term.recv() => {}, _ = int.recv() => {}, _ = hangup.recv() => {} }
         })
@@ -136,6 +136,16 @@ pub fn termination() -> Result<impl Future<Output = ()>> {
         Ok(async move {
             interrupt.recv().await;
         })
+    }
+}
+
+#[cfg(unix)]
+fn ignores_hangup() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads the present one.
+    unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0
+            && present.sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -45,9 +45,13 @@ pub enum GitError {
     NoGit(io::Error),
     #[error("{} is not in a git repository; run `git init` and commit there, or pass `--repo DIR`", .0.display())]
     NotARepository(PathBuf),
+    #[error("the repository at {} is gone; move it back, link that path to it, or if it was a worktree add it again", .0.display())]
+    Gone(PathBuf),
     #[error("the repository has no commit yet; make one with `git commit`")]
     NoCommits,
-    #[error("the repository has no commit named {0:?}; `git log --oneline --all` lists them")]
+    #[error(
+        "the repository has no commit named {0:?}; `git log --oneline --all` lists them, and `git fetch --unshallow` completes a shallow clone"
+    )]
     UnknownRevision(String),
     #[error("{0:?} cannot name a branch")]
     BadBranchName(String),

@@ -30,7 +30,7 @@ impl Repository {
     pub fn discover(dir: &Path, env: &BTreeMap<String, String>) -> Result<Repository, GitError> {
         let missing = || GitError::NotARepository(dir.to_owned());
         if !dir.is_dir() {
-            return Err(missing());
+            return Err(GitError::Gone(dir.to_owned()));
         }
         let found = program::git(dir, env)
             .args(["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"])

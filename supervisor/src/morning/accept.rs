@@ -137,9 +137,15 @@ impl<'a> MergeQueue<'a> {
         }
         for below in foundations(store, id, &task.project)?.iter().filter(|below| !is_accepted(below)) {
             if !repository.is_ancestor(below.commit.as_deref().unwrap_or_default(), &project.tips[target])? {
-                let first = below.id;
+                let (first, fate) = (
+                    below.id,
+                    below
+                        .review
+                        .filter(|review| *review != Review::Seen)
+                        .map_or("not accepted", Review::as_str),
+                );
                 return Err(Error::Input(format!(
-                    "it builds on task {first}, which is not accepted; `midwatch accept {first} {id}` takes both"
+                    "it builds on task {first}, which is {fate}; `midwatch accept {first} {id}` takes both"
                 )));
             }
         }
@@ -277,7 +283,7 @@ impl<'a> MergeQueue<'a> {
         while let Some(id) = next.filter(|id| self.ended(*id).is_ok()) {
             ops.push(Op::Decide {
                 id,
-                decision: Decision { review: Review::Superseded, base: None, tip: None, ..decision.clone() },
+                decision: Decision { review: Review::Repaired, base: None, tip: None, ..decision.clone() },
             });
             next = repaired(&self.store.spec(id)?);
         }

@@ -214,7 +214,7 @@ impl Survey<'_> {
                 (Group::Flagged, format!("diff {id}"))
             }
             (State::Completed, _) if item.target.is_none() => {
-                (Group::Ready, format!("{} --into BRANCH", accept()))
+                (Group::Flagged, format!("{} --into BRANCH", accept()))
             }
             (State::Completed, _) => (Group::Ready, accept()),
             _ if task.kind == Kind::Agent && task.outcome == Some(Outcome::Blocked) => {
@@ -255,6 +255,7 @@ impl Survey<'_> {
                 "its branch was deleted",
             ),
             (fit.is_merged, "its work is merged already"),
+            (head.is_none(), "it has no branch to be merged into"),
         ];
         item.notes.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()));
         item.target = work.target.filter(|_| head.is_some());

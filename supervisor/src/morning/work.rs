@@ -108,7 +108,7 @@ pub fn foundations(store: &Store, id: TaskId, project: &Path) -> Result<Vec<Task
 }
 
 pub fn is_accepted(task: &Task) -> bool {
-    matches!(task.review, Some(Review::Accepted | Review::Superseded))
+    matches!(task.review, Some(Review::Accepted | Review::Repaired))
 }
 
 /// Both names of a renamed file.

@@ -38,6 +38,11 @@ pub fn zone_name(home: &Home, named: Option<&str>) -> Result<String> {
     Ok(name.ok_or_else(|| Error::input("this machine's time zone has no name; pass one with --tz"))?.into())
 }
 
+fn is_a_fixed_moment(time: &str) -> bool {
+    let from = |now: jiff::Timestamp| super::parse_time(time, &now.to_zoned_datetime(TimeZone::UTC)).ok();
+    from(jiff::Timestamp::UNIX_EPOCH).is_some_and(|then| Some(then) == from(jiff::Timestamp::now()))
+}
+
 /// Names go into URLs and paths, and must not be taken for ids.
 fn check_name(name: &str) -> Result<()> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
@@ -58,6 +63,11 @@ impl Preparer<'_> {
             .map_or(Ok(()), |line| check_text("--if command", line, MAX_COMMAND_BYTES))?;
         if options.key.is_some() {
             return Err(Error::input("with --key every run would be the same task; --name names the job"));
+        }
+        if let Some(deadline) = options.deadline.as_deref().filter(|time| is_a_fixed_moment(time)) {
+            return Err(Error::Input(format!(
+                "every run after {deadline} would be too late; give --deadline a time of day or a duration"
+            )));
         }
         if job.tz.is_some() || job.hours.is_some() || trigger.cause().is_none() {
             job.tz = Some(zone_name(self.home, job.tz.as_deref())?);
@@ -99,8 +109,11 @@ impl Preparer<'_> {
     }
 
     pub fn on_change(&mut self, pattern: String, repo: &Option<PathBuf>) -> Result<Cause> {
+        let under = self.place(repo)?.0;
+        let is_folder = pattern.ends_with('/') || under.join(&pattern).is_dir();
+        let pattern = if is_folder { format!("{}/**", pattern.trim_end_matches('/')) } else { pattern };
         glob(&pattern)?;
-        Ok(Cause::Changed { glob: pattern, under: self.place(repo)?.0 })
+        Ok(Cause::Changed { glob: pattern, under })
     }
 
     pub fn on_commit(&mut self, branch: String, repo: &Option<PathBuf>) -> Result<Cause> {

@@ -179,9 +179,20 @@ impl<'a> Job<'a> {
     pub fn after_error(&self, error: &Error) -> Release {
         let floor = self.seat.home.settings(None).unwrap_or_default().settings.limits.min_free_mb;
         let short_of_space = self.seat.home.free_megabytes().is_some_and(|free| free < floor);
+        let is_gone =
+            self.spec.checkout().is_some() && self.spec.guest().is_none() && !self.spec.dir.is_dir();
         match error {
             // The supervisor holds dispatch until there is room, so this costs the task no attempt.
             _ if short_of_space && self.spec.agent().is_some() && !self.is_foreground() => Release::Requeue,
+            _ if is_gone => Release::Park {
+                hold: midwatch_protocol::Hold::Repository,
+                reason: format!(
+                    "{}; then `{}`",
+                    midwatch_isolation::GitError::Gone(self.spec.dir.clone()),
+                    self.resume_command()
+                ),
+                until: None,
+            },
             Error::Sandbox(
                 midwatch_isolation::Error::CannotConfine(_) | midwatch_isolation::Error::Folder { .. },
             )

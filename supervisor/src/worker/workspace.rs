@@ -89,6 +89,9 @@ impl<'a> Workspace<'a> {
 
     async fn clone_repository(&self, wanted: &CheckoutSpec) -> Result<PrivateClone> {
         let (job, store) = (self.job, self.job.seat.store);
+        let (dir, env) = (job.spec.dir.clone(), job.plain_env.0.clone());
+        let repository = blocking(move || Ok(Repository::discover(&dir, &env)?)).await?;
+        self.follow_the_branch(&repository).await?;
         let task = store.task(job.id())?;
         let branch = task.branch.clone().unwrap_or_else(|| branch_name(job.shown_id(), &task.title));
         // A checkout that was cleaned up is made again from the branch that it left.
@@ -105,16 +108,30 @@ impl<'a> Workspace<'a> {
             branch: branch.clone(),
             copy: wanted.copy.clone(),
         };
-        let (dir, env) = (job.spec.dir.clone(), job.plain_env.0.clone());
         midwatch_config::create_private_dir(&self.folder)?;
-        let (repository, checkout) = blocking(move || {
-            let repository = Repository::discover(&dir, &env)?;
-            let checkout = Checkout::open_or_create(&repository, &plan)?;
-            Ok((repository, checkout))
-        })
-        .await?;
+        let source = repository.clone();
+        let checkout = blocking(move || Ok(Checkout::open_or_create(&source, &plan)?)).await?;
         store.note_checkout(job.lease, checkout.start_commit())?;
         Ok(PrivateClone { repository, checkout, branch })
+    }
+
+    /// If the user has committed to the task's branch since it was saved, the work goes on from there.
+    async fn follow_the_branch(&self, repository: &Repository) -> Result<()> {
+        let (job, store) = (self.job, self.job.seat.store);
+        let task = store.task(job.id())?;
+        let Some((branch, saved)) = task.branch.zip(task.commit) else { return Ok(()) };
+        let tip = repository.resolve(&format!("refs/heads/{branch}")).unwrap_or_else(|_| saved.clone());
+        if tip == saved || store.has_unsaved_work(job.id())? || store.checkpoint(job.id())?.is_some() {
+            return Ok(());
+        }
+        let folder = self.folder.clone();
+        blocking(move || {
+            [SETUP_DONE, VERIFYING].iter().for_each(|marker| drop(std::fs::remove_file(folder.join(marker))));
+            Checkout::remove(&folder.join("checkout")).map_err(Error::io("remove the old checkout"))
+        })
+        .await?;
+        job.note(&format!("{branch} has changed since the task left it, so the task goes on from there"))?;
+        Ok(store.note_saved(job.lease, &SavedWork { branch: Some((branch, tip)), left_behind: false })?)
     }
 
     pub fn policy(&self) -> Policy {
@@ -336,7 +353,13 @@ impl<'a> Workspace<'a> {
                 bundle.move_to(&self.folder)?;
                 Some((private.branch.clone(), bundle.tip().to_owned()))
             }
-            Some(bundle) => Some(import(private, bundle, private.branch.clone(), task.commit).await?),
+            Some(bundle) => {
+                let (name, tip) = import(private, bundle, private.branch.clone(), task.commit).await?;
+                if let Some(old) = task.branch.filter(|old| *old != name) {
+                    notes.push(format!("{old} was changed or checked out meanwhile, so the work is on {name}, which may lack commits of yours"));
+                }
+                Some((name, tip))
+            }
             None => {
                 if !is_guest && let Some(checkpoints) = private.checkout.checkpoints(sandbox).await? {
                     let (name, _) =
@@ -387,7 +410,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 pub fn work_of_dependencies(store: &Store, id: TaskId, project: &Path) -> Result<Vec<String>> {
     let mut commits = Vec::new();
     for task in foundations(store, id, project)? {
-        let is_merged = matches!(task.review, Some(Review::Accepted | Review::Superseded));
+        let is_merged = matches!(task.review, Some(Review::Accepted | Review::Repaired));
         let last = store.decisions(Some(task.id))?.pop().map(|record| record.decision);
         commits.extend(
             last.filter(|last| is_merged && last.url.is_none()).and_then(|last| last.kept).or(task.commit),

@@ -215,7 +215,10 @@ fn split(text: &str) -> Option<(String, &str)> {
     let (key, value) = bullet(text).unwrap_or(text).split_once(':').filter(|(key, _)| key.len() < 24)?;
     let value = if key.starts_with("**") { value.trim_start_matches("**") } else { value }.trim();
     let unquoted = ['`', '"'].into_iter().find_map(|quote| {
-        value.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote))
+        let (inner, after) = value.strip_prefix(quote)?.trim_start_matches(quote).split_once(quote)?;
+        let after = after.trim_start_matches([quote, '.', ',', ';', ' ']);
+        let is_remark = quote == '`' && after.starts_with(['#', '(']) && !after.contains(quote);
+        (after.is_empty() || is_remark).then(|| inner.trim())
     });
     (!value.is_empty()).then(|| (plain_key(key.trim_matches(['*', '`'])), unquoted.unwrap_or(value)))
 }
@@ -227,6 +230,13 @@ fn key_and_value(text: &str) -> Option<(String, &str)> {
 /// A line like `verify: make test`. One slip away from an option is an error; any other key is prose.
 fn option<'a>(line: &Line<'a>) -> Result<Option<(String, &'a str)>> {
     let Some((key, value)) = split(line.text).filter(|_| !line.in_code) else { return Ok(None) };
+    // The shell would run what is between them, and then run its output as the command.
+    if ["verify", "setup", "shell"].contains(&&*key) && value.contains('`') {
+        let problem = format!(
+            "`{key}` must be one command: put it whole in one pair of backticks, and write $(...) for a substitution"
+        );
+        return Err(Problem::at(line.number, problem));
+    }
     if KEYS.contains(&key) {
         return Ok(Some((key, value)));
     }

@@ -80,3 +80,14 @@ fn an_error_gives_the_line_the_key_and_a_likely_spelling() {
         assert!(problem.line == line && problem.text.contains(says), "{text}: {problem:?}");
     }
 }
+
+#[test]
+fn backticks_around_a_command_never_reach_the_shell() {
+    let checklist = |value| format!("- [ ] One\n  - verify: {value}\n");
+    for value in ["`sh check.sh`.", "``sh check.sh``", "`sh check.sh` # must pass", "`sh check.sh` (slow)"] {
+        assert_eq!(tasks("a.md", &checklist(value))[0].2.verify.as_deref(), Some("sh check.sh"), "{value}");
+    }
+    for value in ["`make` and `make test`", "run `sh check.sh`", "`make` && make test"] {
+        assert!(read(Path::new("a.md"), &checklist(value)).is_err(), "{value}");
+    }
+}
