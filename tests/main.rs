@@ -13,6 +13,7 @@ mod chaos;
 mod crashes;
 mod daemon;
 mod docs;
+mod extensions;
 mod housekeeping;
 mod local_models;
 mod main_job;

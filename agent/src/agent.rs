@@ -28,6 +28,26 @@ pub struct Brief {
     /// Reached on demand, so they add nothing to a request.
     pub extra_tools: Vec<Box<dyn Tool>>,
     pub shelves: Vec<Box<dyn Shelf>>,
+    /// Further lines for the context in the first message.
+    pub hints: Vec<String>,
+    /// If given, the other tools are refused.
+    pub only_tools: Option<Vec<String>>,
+}
+
+impl Brief {
+    /// What holds for every conversation of the task, with no prompt and no tools.
+    pub fn surroundings(&self) -> Self {
+        Self {
+            read_only: self.read_only,
+            foreign: self.foreign,
+            network: self.network.clone(),
+            today: self.today.clone(),
+            effort: self.effort,
+            rules: self.rules.clone(),
+            mask: self.mask.clone(),
+            ..Self::default()
+        }
+    }
 }
 
 /// Third-party text, which the model gets as data.
@@ -76,7 +96,9 @@ pub struct Agent<'a> {
 impl<'a> Agent<'a> {
     pub fn new(host: &'a dyn Host, sandbox: &'a Sandbox, models: Vec<Model>, mut brief: Brief) -> Self {
         models.iter().flat_map(Model::secrets).for_each(|secret| brief.mask.add(secret));
-        let tools = Toolbox::new(std::mem::take(&mut brief.extra_tools), std::mem::take(&mut brief.shelves));
+        let mut tools =
+            Toolbox::new(std::mem::take(&mut brief.extra_tools), std::mem::take(&mut brief.shelves));
+        tools.scope.only = brief.only_tools.take();
         let seats = models.into_iter().map(Seat::new).collect();
         Self { host, sandbox, brief, tools, seats, current: 0, state: State::default() }
     }

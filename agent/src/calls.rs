@@ -41,7 +41,8 @@ impl Agent<'_> {
                 None => self.tools.stock_for(&open.call, self.sandbox).await.join("\n"),
                 Some(_) => String::new(),
             };
-            let (mut plan, problems) = (self.plan(open), self.brief.mask.apply(&problems).into_owned());
+            let (mut plan, problems) =
+                (self.plan(open).await?, self.brief.mask.apply(&problems).into_owned());
             if !problems.is_empty() {
                 if let Plan::Answer(result) = &mut plan {
                     result.text +=
@@ -61,13 +62,13 @@ impl Agent<'_> {
         Ok(None)
     }
 
-    fn plan(&self, open: &OpenCall) -> Plan {
-        let refuse = |why: String| Plan::Answer(open.result(why, true));
+    async fn plan(&self, open: &OpenCall) -> Result<Plan, Halt> {
+        let refuse = |why: String| Ok(Plan::Answer(open.result(why, true)));
         if open.void.is_some() {
-            return Plan::Answer(open.abandoned());
+            return Ok(Plan::Answer(open.abandoned()));
         }
         if let Some(question) = &open.inquiry {
-            return Plan::Ask(question.clone());
+            return Ok(Plan::Ask(question.clone()));
         }
         let (tool, arguments) = match self.tools.parse(&open.call) {
             Ok(parsed) => parsed,
@@ -85,9 +86,7 @@ impl Agent<'_> {
             );
         }
         let name = &tool.spec().name;
-        let verdict = self.brief.rules.judge(name, &tool.subjects(&arguments), self.sandbox.files());
-        let verdict =
-            verdict.max(tool.needs_approval().map_or(Verdict::Allow, |why| Verdict::Ask(why.into())));
+        let verdict = self.judge(open, &*tool, &arguments).await?;
         let (kind, text) = match (verdict, tool.question(&arguments)) {
             (Verdict::Deny(why), _) => {
                 return refuse(format!("Refused by the user's permission rules: {why}."));
@@ -95,15 +94,15 @@ impl Agent<'_> {
             (_, Some(question)) => (QuestionKind::Open, question),
             // A person must see all of what they approve.
             (Verdict::Ask(why), None) => (QuestionKind::Approval, format!("{name} {arguments} ({why})")),
-            (Verdict::Allow, None) => return Plan::Run(Run { tool, arguments, approved: false }),
+            (Verdict::Allow, None) => return Ok(Plan::Run(Run { tool, arguments, approved: false })),
         };
         let says = |text: &str| format!("{}{}", prompt::ANSWERED, self.brief.mask.apply(text));
         match (&open.answer, kind) {
             (None, _) => {
-                Plan::Ask(Question { call_id: open.call.id.clone(), kind, text: printable(&text).into() })
+                Ok(Plan::Ask(Question { call_id: open.call.id.clone(), kind, text: printable(&text).into() }))
             }
             (Some(Answer::Approve), QuestionKind::Approval) => {
-                Plan::Run(Run { tool, arguments, approved: true })
+                Ok(Plan::Run(Run { tool, arguments, approved: true }))
             }
             (Some(Answer::Deny { why: None }), QuestionKind::Approval) => {
                 refuse(says("do not make this call."))
@@ -118,7 +117,7 @@ impl Agent<'_> {
                     Answer::Deny { why: Some(why) } => format!("no. {why}"),
                     Answer::Reply { text } => text.clone(),
                 };
-                Plan::Answer(open.result(says(&text), false))
+                Ok(Plan::Answer(open.result(says(&text), false)))
             }
         }
     }
@@ -133,15 +132,17 @@ impl Agent<'_> {
         }
     }
 
-    /// Runs the first open call. If it is read-only, those like it that follow run with it.
+    /// Runs the first open call. Those of its company that follow run with it.
     async fn run_from(&mut self, first: Run) -> Result<Option<Outcome>, Halt> {
         let only_reads = first.tool.read_only();
-        let company = if only_reads { TOGETHER - 1 } else { 0 };
-        let others = self.state.open.iter().skip(1).take(company).map_while(|open| match self.plan(open) {
-            Plan::Run(run) if run.tool.read_only() => Some(run),
-            _ => None,
-        });
-        let runs: Vec<Run> = std::iter::once(first).chain(others).collect();
+        let (company, mut runs) = (first.tool.company(), vec![first]);
+        let belongs = |open: &&OpenCall| {
+            company.is_some() && self.tools.parse(&open.call).is_ok_and(|(tool, _)| tool.company() == company)
+        };
+        for open in self.state.open.iter().take(TOGETHER).skip(1).take_while(belongs) {
+            let Plan::Run(run) = self.plan(open).await? else { break };
+            runs.push(run);
+        }
         if runs.iter().any(|run| run.tool.is_risky(&run.arguments)) {
             self.host.before_risky_call().await;
         }
@@ -158,6 +159,7 @@ impl Agent<'_> {
                 mask: &self.brief.mask,
                 limit,
                 images: self.model().images,
+                agent: self,
                 rules: &self.brief.rules,
                 tools: &self.tools,
                 approved,
@@ -175,10 +177,15 @@ impl Agent<'_> {
 
         let mut outcome = None;
         for output in outputs {
-            if let Err(ToolError::Unanswered(question)) = output {
-                return Ok(Some(Outcome::Asked(question)));
-            }
-            let output = output.or_else(ToolError::into_output)?;
+            let mut output = match output {
+                Err(ToolError::Unanswered(question)) => return Ok(Some(Outcome::Asked(question))),
+                Err(ToolError::Suspended(Outcome::Asked(question))) => {
+                    return self.record(Event::Question(question)).map(|()| None);
+                }
+                Err(ToolError::Suspended(pause)) => return Ok(Some(pause)),
+                other => other.or_else(ToolError::into_output)?,
+            };
+            self.after_call(&mut output, limit).await?;
             outcome = self.finish_call(output, limit)?.or(outcome);
         }
         Ok(outcome)

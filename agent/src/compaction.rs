@@ -1,7 +1,9 @@
 //! Keeps the history inside the window: rarely, and in large steps, so that caches stay warm.
 
+use midwatch_config::HookEvent;
 use midwatch_protocol::{Compaction, Event, Message, Purpose};
 use midwatch_providers::Fault;
+use serde_json::json;
 
 use crate::gate::{Patience, Retries, aside};
 use crate::history::{self, History};
@@ -87,11 +89,15 @@ impl Agent<'_> {
     }
 
     async fn take_stage(&mut self, stage: Option<Stage>, room: usize) -> Result<(), Setback> {
+        let Some(stage) = stage else { return Ok(()) };
+        let details = |history: &History| json!({"trigger": "auto", "history_bytes": history.size()});
+        self.announce(HookEvent::PreCompact, "auto", details(&self.state.history)).await?;
         match stage {
-            Some(Stage::Free(compaction)) => Ok(self.record(Event::Compacted(compaction))?),
-            Some(Stage::Summarise { keep }) => self.summarise(keep, room / 4).await,
-            None => Ok(()),
+            Stage::Free(compaction) => self.record(Event::Compacted(compaction))?,
+            Stage::Summarise { keep } => self.summarise(keep, room / 4).await?,
         }
+        self.announce(HookEvent::PostCompact, "auto", details(&self.state.history)).await?;
+        Ok(())
     }
 
     /// Drops the turns instead if no summary can be had.

@@ -15,14 +15,14 @@ const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const STATUS_CHARS: usize = 2000;
 const STATUS: &str = "exec git --no-optional-locks -c color.status=false status --short --branch 2>/dev/null";
 
-/// `room` is the most bytes that the project's instructions may take.
+/// `room` is the most bytes that the project's instructions may take. Also returns the name of their file.
 pub(crate) async fn first_message(
     brief: &Brief,
     shelves: &[Box<dyn Shelf>],
     sandbox: &Sandbox,
     small: bool,
     room: usize,
-) -> Result<String, Halt> {
+) -> Result<(String, Option<&'static str>), Halt> {
     // Either way, a sandbox that cannot start stops the task before anything is bought.
     let surroundings = if small {
         // A small model mistakes anything beside the task for a part of it.
@@ -33,12 +33,16 @@ pub(crate) async fn first_message(
     let files = sandbox.files();
     let attachments =
         brief.attachments.iter().map(|item| as_data(&item.source, &brief.mask.apply(&item.text), files));
+    let (file, instructions) = INSTRUCTION_FILES
+        .into_iter()
+        .find_map(|name| Some((name, instructions(name, brief, files, room)?)))
+        .unzip();
     let parts: Vec<String> = std::iter::once(brief.prompt.clone())
         .chain(attachments)
-        .chain(INSTRUCTION_FILES.iter().find_map(|name| instructions(name, brief, files, room)))
+        .chain(instructions)
         .chain(surroundings.map_err(|error| Halt(error.to_string()))?)
         .collect();
-    Ok(parts.join("\n\n"))
+    Ok((parts.join("\n\n"), file))
 }
 
 fn instructions(name: &str, brief: &Brief, files: &Files, room: usize) -> Option<String> {
@@ -83,6 +87,7 @@ fn surroundings(brief: &Brief, shelves: &[Box<dyn Shelf>], status: Option<String
         brief.read_only.then(|| "The checkout is read-only.".into()),
         brief.verify.as_ref().map(|command| format!("When you finish, this check must pass: {command}")),
         shelves.iter().map(|shelf| shelf.hint()).reduce(|all, hint| format!("{all}\n{hint}")),
+        (!brief.hints.is_empty()).then(|| brief.hints.join("\n")),
         status.map(|status| format!("git status:\n{status}")),
     ];
     format!("<context>\n{}\n</context>", lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))

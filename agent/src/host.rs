@@ -1,7 +1,10 @@
 //! What the agent needs from whoever runs it.
 
 use async_trait::async_trait;
-use midwatch_protocol::{Answer, Charge, Event, Grant, Question, Quote, Unavailable};
+use midwatch_protocol::{Answer, Charge, Event, Grant, Question, Quote, Ruling, Unavailable};
+use midwatch_providers::Model;
+
+use crate::Occasion;
 
 #[async_trait(?Send)]
 pub trait Host {
@@ -33,6 +36,20 @@ pub trait Host {
 
     /// Live text of a reply, which is not stored.
     fn delta(&self, text: &str);
+
+    fn has_hooks(&self) -> bool {
+        false
+    }
+
+    /// Runs the hooks that the occasion concerns. The same occasion gets the same ruling, without running them again.
+    async fn fire(&self, _occasion: Occasion<'_>) -> Result<Ruling, Halt> {
+        Ok(Ruling::default())
+    }
+
+    /// A model for a sub-agent or a hook that names its own.
+    fn model(&self, name: &str) -> Result<Model, String> {
+        Err(format!("there is no model {name}"))
+    }
 }
 
 /// The run is broken: its lease is lost, or the store has failed.

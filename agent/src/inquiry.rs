@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 
+use midwatch_config::HookEvent;
 use midwatch_protocol::{Answer, Event, Question, QuestionKind, printable};
+use serde_json::json;
 
 use crate::state::OpenCall;
 use crate::{Halt, Host, ToolContext, ToolError};
@@ -29,6 +31,11 @@ impl ToolContext<'_> {
         let (inquiry, text) = (&self.inquiry, self.mask.apply(&printable(text)).into_owned());
         if let Some((_, answer)) = inquiry.open.replies.iter().find(|(asked, _)| *asked == text) {
             return Ok(answer.clone());
+        }
+        if let Some(why) =
+            self.agent.announce(HookEvent::Elicitation, "", json!({"message": text})).await?.block
+        {
+            return Ok(Answer::Deny { why: Some(why) });
         }
         let call_id = inquiry.open.call.id.clone();
         let question = Question { call_id: call_id.clone(), kind: QuestionKind::Open, text };

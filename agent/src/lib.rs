@@ -8,6 +8,7 @@ mod clip;
 mod compaction;
 mod context;
 mod data;
+mod extensions;
 mod gate;
 mod history;
 mod host;
@@ -22,6 +23,7 @@ mod turn;
 
 pub use agent::{Agent, Attachment, Brief, Outcome};
 pub use data::{as_data, fenced};
+pub use extensions::{Call, Library, Nested, Occasion, extend};
 pub use gate::{Aside, Setback};
 pub use host::{Denied, Halt, Host};
 pub use meter::bound as token_bound;

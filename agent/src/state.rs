@@ -37,12 +37,14 @@ pub(crate) struct OpenCall {
     /// What it asked while it ran, until that is answered.
     pub inquiry: Option<Question>,
     pub replies: Vec<(String, Answer)>,
+    /// The journal of its sub-agent, which can go on from there whatever interrupted it.
+    pub nested: Vec<Event>,
 }
 
 impl OpenCall {
     /// A call that asks while it runs is suspended, and may be run again once it has its answer.
     fn ask(&mut self, question: Question) {
-        if self.void == Some(INTERRUPTED) {
+        if self.void == Some(INTERRUPTED) || !self.nested.is_empty() {
             (self.void, self.inquiry) = (None, Some(question));
         } else {
             self.asked = true;
@@ -50,9 +52,14 @@ impl OpenCall {
     }
 
     fn hear(&mut self, answer: Answer) {
-        match self.inquiry.take() {
-            Some(question) => self.replies.push((question.text, answer)),
-            None => self.answer = self.asked.then_some(answer),
+        let nested_call = self.nested.iter().rev().find_map(|event| match event {
+            Event::Question(question) => Some(question.call_id.clone()),
+            _ => None,
+        });
+        match (self.inquiry.take(), nested_call) {
+            (Some(_), Some(call_id)) => self.nested.push(Event::Answer { call_id, answer }),
+            (Some(question), None) => self.replies.push((question.text, answer)),
+            (None, _) => self.answer = self.asked.then_some(answer),
         }
     }
 
@@ -86,6 +93,9 @@ pub(crate) struct Counted {
 pub(crate) struct State {
     pub system: Option<String>,
     pub begun: bool,
+    pub turns: i64,
+    /// What the user has said since the last turn. `None` is the task's prompt.
+    pub unanswered: Vec<Option<String>>,
     pub history: History,
     pub open: VecDeque<OpenCall>,
     /// What is due once no call is open.
@@ -109,8 +119,12 @@ impl State {
             Event::Turn(turn) => self.take_turn(turn),
             // Whoever runs the call holds on to it. To anyone else, it has been interrupted.
             Event::CallStarted { call_id } => {
-                self.change_call(&call_id, |open| open.void = Some(INTERRUPTED))
+                self.change_call(&call_id, |open| open.void = open.nested.is_empty().then_some(INTERRUPTED))
             }
+            Event::Nested { id, event, .. } => self.change_call(&id, |open| {
+                open.void = None;
+                open.nested.push(*event);
+            }),
             Event::CallResult(result) => self.close_call(result),
             Event::Question(question) => {
                 self.change_call(&question.call_id.clone(), |open| open.ask(question))
@@ -138,6 +152,9 @@ impl State {
             self.watch = Watch::default();
             self.hasty_folds = 0;
         }
+        if matches!(from, Speaker::Task | Speaker::Person) {
+            self.unanswered.push((from == Speaker::Person).then(|| text.clone()));
+        }
         self.begun |= from == Speaker::Task;
         self.next = Next::Turn;
         if !text.trim().is_empty() {
@@ -157,6 +174,8 @@ impl State {
             });
         }
         self.model = Some(turn.model.clone());
+        self.turns += 1;
+        self.unanswered.clear();
         self.turns_since_fold += 1;
         self.next = self.watch.after_turn(&turn, self.system.as_deref() == Some(prompt::SMALL_SYSTEM));
         self.last_text.clone_from(&turn.text);
@@ -177,6 +196,7 @@ impl State {
             answer: None,
             inquiry: None,
             replies: Vec::new(),
+            nested: Vec::new(),
         };
         self.open = turn.calls.iter().map(open).collect();
         let is_blank = turn.calls.is_empty() && turn.text.trim().is_empty();

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use midwatch_config::HookEvent;
 use midwatch_protocol::{Compaction, Ending, Event, Message, Purpose, Speaker, ToolSpec};
 use midwatch_providers::{Fault, FaultKind, Model, Request};
+use serde_json::json;
 
 use crate::gate::{Patience, Retries};
 use crate::meter::Meter;
@@ -84,6 +86,7 @@ impl Agent<'_> {
         if !self.state.begun {
             self.begin().await?;
         }
+        self.screen_messages().await?;
         let mut repairs = 0;
         let reply = loop {
             self.make_room().await?;
@@ -108,9 +111,13 @@ impl Agent<'_> {
             self.record(Event::ModelChanged { from: from.clone(), to: reply.turn.model.clone(), why })?;
         }
         let charge = reply.charge();
+        let said = Some(reply.turn.text.clone()).filter(|text| !text.trim().is_empty());
         let event = Event::Turn(reply.turn);
         self.host.settle(reply.grant, charge, Some(&event))?;
         self.state.apply(event);
+        if let Some(message) = said {
+            self.announce(HookEvent::MessageDisplay, "", json!({"message": message})).await?;
+        }
         Ok(())
     }
 
@@ -119,9 +126,12 @@ impl Agent<'_> {
             self.record(Event::System { text: self.system().into() })?;
         }
         let room = self.meter().largest_piece();
-        let text =
+        let (text, instructions) =
             context::first_message(&self.brief, &self.tools.shelves, self.sandbox, self.model().small, room)
                 .await?;
+        if let Some(file) = instructions {
+            self.announce(HookEvent::InstructionsLoaded, file, json!({"file_path": file})).await?;
+        }
         self.tell(Speaker::Task, &text)
     }
 

@@ -70,6 +70,7 @@ impl Loaded {
             }
             loaded.add(table, &Origin::Project(file.clone()), &file)?;
         }
+        crate::plugins::add_enabled(paths, &mut loaded.settings);
         if let Some(model) = env.get("MIDWATCH_MODEL") {
             loaded.settings.model = Some(model.to_owned());
             loaded.origins.insert("model".into(), Origin::Environment("MIDWATCH_MODEL"));
@@ -80,6 +81,7 @@ impl Loaded {
     fn add(&mut self, layer: Table, origin: &Origin, file: &Path) -> Result<(), Error> {
         for_each_leaf(&layer, "", &mut |key, _| drop(self.origins.insert(key, origin.clone())));
         let mut servers = std::mem::take(&mut self.settings.mcp_servers);
+        let mut hooks = std::mem::take(&mut self.settings.hooks);
         let named: Vec<_> =
             layer.get("mcp").and_then(Value::as_table).into_iter().flat_map(Table::keys).cloned().collect();
         merge(&mut self.merged, layer, "");
@@ -89,6 +91,11 @@ impl Loaded {
             servers.define(name, settings.clone(), origin);
         }
         self.settings.mcp_servers = servers;
+        // A layer's hooks add to those before it, and each remembers whose it is.
+        self.merged.remove("hooks");
+        self.settings.hooks.iter_mut().for_each(|hook| hook.is_own = matches!(origin, Origin::User(_)));
+        hooks.append(&mut self.settings.hooks);
+        self.settings.hooks = hooks;
         Ok(())
     }
 

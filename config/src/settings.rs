@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::list;
 use crate::{
-    LanguageServerSettings, McpServers, McpSettings, ModelSettings, Network, NotifySettings, Priority,
-    ProviderSettings, SearchSettings, Span, Switch, TaskOptions, Usd,
+    Hook, LanguageServerSettings, McpServers, McpSettings, ModelSettings, Network, NotifySettings, Plugin,
+    Priority, ProviderSettings, SearchSettings, Span, Switch, TaskOptions, Usd,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,15 @@ pub struct Settings {
     pub mcp_servers: McpServers,
     pub web_search: Option<SearchSettings>,
     pub lsp: BTreeMap<String, LanguageServerSettings>,
+    /// The user's, then the project's, then those of plugins.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<Hook>,
+    /// Those that are enabled.
+    #[serde(skip)]
+    pub plugins: Vec<Plugin>,
+    /// Why a plugin, or a part of one, is left out.
+    #[serde(skip)]
+    pub plugin_problems: Vec<String>,
 }
 
 impl Default for Settings {
@@ -68,6 +77,9 @@ impl Default for Settings {
             mcp_servers: McpServers::default(),
             web_search: None,
             lsp: BTreeMap::new(),
+            hooks: Vec::new(),
+            plugins: Vec::new(),
+            plugin_problems: Vec::new(),
         }
     }
 }
@@ -100,6 +112,7 @@ impl Settings {
         {
             return Err("`notify.webhook` must start with http:// or https://".into());
         }
+        self.hooks.iter().try_for_each(Hook::check)?;
         let per_task = [
             ("key", self.defaults.key.is_some()),
             ("title", self.defaults.title.is_some()),

@@ -76,6 +76,17 @@ pub enum Event {
         key: String,
         value: String,
     },
+    /// An event of a conversation within this one: a sub-agent's, whose `id` is its call's, or a hook's.
+    Nested {
+        id: String,
+        name: String,
+        event: Box<Event>,
+    },
+    /// What one hook made of one occasion. `key` stands for the two.
+    Hooked {
+        key: String,
+        ruling: Ruling,
+    },
     /// Something that the user may want to know.
     Note {
         text: String,
@@ -85,6 +96,24 @@ pub enum Event {
         state: String,
         reason: Option<String>,
     },
+}
+
+impl Event {
+    pub fn innermost(&self) -> &Self {
+        if let Self::Nested { event, .. } = self { event.innermost() } else { self }
+    }
+}
+
+/// What hooks say.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ruling {
+    pub block: Option<String>,
+    /// Why a person must approve the call.
+    pub ask: Option<String>,
+    /// Approves a call in a person's place.
+    pub allow: bool,
+    /// For the model.
+    pub context: Vec<String>,
 }
 
 /// Every kind also drops signed reasoning, which is valid only after the exact history that led to it.
@@ -147,6 +176,8 @@ pub enum Speaker {
     Judge,
     /// Why the final answer does not match its schema.
     Schema,
+    /// Why a hook will not let the work end.
+    Hook,
     /// A nudge or warning from the loop.
     Midwatch,
 }

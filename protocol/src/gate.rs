@@ -43,6 +43,7 @@ pub enum Purpose {
     Compaction,
     Title,
     GoalCheck,
+    Hook,
 }
 
 /// Leave to make one call, with its worst case reserved.

@@ -21,10 +21,10 @@ pub struct Entry {
 impl Store {
     pub fn append(&self, lease: Lease, event: &Event, now: Timestamp) -> Result<()> {
         self.under(lease, || {
-            if matches!(event, Event::Turn(_) | Event::CallResult(_)) {
+            if let step @ (Event::Turn(_) | Event::CallResult(_)) = event.innermost() {
                 let sql =
                     "UPDATE tasks SET headway = 2, turns = turns + ?1 WHERE id = ?2 AND (?1 OR headway < 2)";
-                self.exec(sql, params![matches!(event, Event::Turn(_)), lease.task])?;
+                self.exec(sql, params![matches!(step, Event::Turn(_)), lease.task])?;
             }
             self.push(lease.task, event, now)
         })

@@ -25,7 +25,7 @@ pub fn narrate(event: &Event, full: bool) -> Option<Line> {
         Event::Started { attempt: 2.., host } => Line::new(DIM, format!("taken up again on {host}")),
         Event::System { text } if full => Line::new(DIM, format!("system:{}", below(text))),
         Event::User { text, from: Speaker::Person } => Line::new(BOLD, "you: ").and(PLAIN, text),
-        Event::User { text, from: Speaker::Midwatch | Speaker::Schema } => {
+        Event::User { text, from: Speaker::Midwatch | Speaker::Schema | Speaker::Hook } => {
             Line::new(WARN, format!("midwatch: {text}"))
         }
         Event::User { text, .. } if full => Line::new(BOLD, "task:").and(PLAIN, below(text)),
@@ -72,6 +72,12 @@ pub fn narrate(event: &Event, full: bool) -> Option<Line> {
         Event::Judged { why, .. } => Line::new(WARN, "goal check: ").and(PLAIN, why),
         Event::Output { text } => Line::plain(text.trim_end()),
         Event::Kept { key, value } if key == "todo" => Line::new(DIM, format!("todo:{}", below(value))),
+        // The parent puts a sub-agent's question.
+        Event::Nested { event, .. } if matches!(**event, Event::Question(_)) => return None,
+        Event::Nested { name, event, .. } => {
+            narrate(event, full)?.with_margin(&Line::new(DIM, format!("  {name} | ")))
+        }
+        Event::Hooked { ruling, .. } if full => Line::new(WARN, ruling.block.as_ref()?),
         Event::Note { text } => Line::new(WARN, "note: ").and(PLAIN, text),
         _ => return None,
     })

@@ -5,6 +5,7 @@ mod authority;
 mod client;
 mod error;
 mod home;
+mod hooks;
 mod keyring;
 mod launch;
 mod link;

@@ -34,6 +34,10 @@ pub fn collect_garbage(home: &Home, store: &Store, limits: &Limits, checkout_age
         let (task, spec) = (store.task_even_if_removed(id)?, store.spec(id)?);
         if let Some(moved) = store.give_up_folder(id, || discard(&paths.task(id, task.created_at)))? {
             swept.checkouts += usize::from(moved);
+            if let Some(work) = spec.agent().filter(|work| moved && work.checkout.is_some()) {
+                let folder = paths.task(id, task.created_at).join("checkout");
+                crate::hooks::checkout_removed(home, id, &folder, work.local_only)?;
+            }
             freed_bases.extend(spec.checkout().map(|checkout| (spec.project.clone(), checkout.base.clone())));
         }
     }

@@ -173,3 +173,11 @@ fn add_and_rm_keep_the_rest_of_the_settings() {
     scene.run(&["mcp", "rm", "a"]).exits(2);
     assert_eq!(settings(), before);
 }
+
+#[test]
+fn a_hook_can_decline_a_servers_question() {
+    let (model, scene) = calling([tool("mcp__s__form")]);
+    define(&scene, 0, "[[hooks]]\nevent = 'Elicitation'\ncommand = '! grep -q port || exit 2'");
+    scene.finish(&scene.add(&["Work"]), 0);
+    assert_results(&model, &["action:decline"]);
+}

@@ -17,6 +17,7 @@ pub use elicitation::{Asker, Elicitation, Response};
 pub use error::Error;
 pub use login::log_in;
 pub use oauth::forget_login;
+pub use outside::detach;
 pub use plan::{Place, Surroundings, secrets};
 pub use serve::{Service, serve_stdio};
 pub use server::Server;

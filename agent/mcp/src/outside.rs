@@ -1,4 +1,4 @@
-//! Keeps a server that runs outside the sandbox away from files that the task could have changed.
+//! Keeps a server or a hook that runs outside the sandbox away from files that the task could have changed.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use crate::Surroundings;
 const MOST_LINKS: usize = 40;
 
 /// `command`, to be run in an empty folder and without variables that lead into the task's folders.
-pub(crate) fn detach(command: Command, words: &[String], around: &Surroundings) -> Result<Command, String> {
+pub fn detach(command: Command, words: &[String], around: &Surroundings) -> Result<Command, String> {
     let folder = around.paths.state.join("mcp");
     create_private_dir(&folder).map_err(|error| error.to_string())?;
     let changeable: Vec<_> = around.changeable.iter().filter_map(|path| path.canonicalize().ok()).collect();

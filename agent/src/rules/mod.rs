@@ -126,6 +126,16 @@ impl Rules {
         verdicts.max().unwrap_or_else(|| self.on_text(tool, "").verdict())
     }
 
+    /// Whether a deny rule fits the call. A bare `read` or `write` is not held against command lines.
+    pub fn matches(&self, tool: &str, subjects: &[Subject<'_>], files: &midwatch_isolation::Files) -> bool {
+        if matches!(subjects, [Subject::ShellLine(_)])
+            && self.0.iter().all(|rule| matches!(rule.pattern, Pattern::Any))
+        {
+            return self.0.iter().any(|rule| rule.is_about(&[tool, "shell"]));
+        }
+        self.judge(tool, subjects, files) != Verdict::Allow
+    }
+
     /// For a file that a search has come upon, whose path holds no link.
     pub(crate) fn judge_found(&self, tool: &str, real: &Path, workdir: &Path) -> Verdict {
         self.weigh(&[tool, "read"], |rule| rule.fits_path(real, workdir)).verdict()

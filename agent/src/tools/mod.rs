@@ -24,7 +24,7 @@ pub use self::schema::check as check_arguments;
 pub use self::shelf::Shelf;
 pub use self::shell::can_wipe_work;
 use crate::inquiry::Inquiry;
-use crate::{Halt, Rules, Subject, data};
+use crate::{Agent, Halt, Outcome, Rules, Subject, data};
 
 /// While a value is kept under this key, only tools that suit planning run.
 pub const PLANNING: &str = "planning";
@@ -43,6 +43,11 @@ pub trait Tool {
     /// Whether it changes nothing, so that it can run beside others.
     fn read_only(&self) -> bool {
         false
+    }
+
+    /// Calls in a row to tools of one company run together.
+    fn company(&self) -> Option<&'static str> {
+        self.read_only().then_some("read-only")
     }
 
     /// Whether it runs in plan mode.
@@ -82,6 +87,7 @@ pub struct ToolContext<'a> {
     pub limit: usize,
     /// Whether the model takes images.
     pub images: bool,
+    pub(crate) agent: &'a Agent<'a>,
     pub(crate) rules: &'a Rules,
     pub(crate) tools: &'a Toolbox,
     /// Whether a person has approved this call.
@@ -162,6 +168,9 @@ pub enum ToolError {
     /// From [`ToolContext::ask`], to be passed on.
     #[error("nobody has answered")]
     Unanswered(Question),
+    /// A sub-agent cannot go on for now, so its call stays open.
+    #[error("the sub-agent has to wait")]
+    Suspended(Outcome),
 }
 
 impl ToolError {
@@ -173,7 +182,7 @@ impl ToolError {
         let note = match &self {
             Self::Halt(halt) => return Err(halt.clone()),
             Self::File(error) if error.is_denial() => Some(error.to_string()),
-            Self::File(_) | Self::Failed(_) | Self::Unanswered(_) => None,
+            Self::File(_) | Self::Failed(_) | Self::Unanswered(_) | Self::Suspended(_) => None,
         };
         Ok(ToolOutput { is_error: true, note, ..self.to_string().into() })
     }
@@ -218,10 +227,28 @@ impl FromIterator<ToolSpec> for Declared {
     }
 }
 
+/// Which tools a conversation may use. A name may end in `*`.
+#[derive(Default)]
+pub(crate) struct Scope {
+    pub only: Option<Vec<String>>,
+    pub never: Vec<String>,
+}
+
+impl Scope {
+    fn has(&self, tool: &str) -> bool {
+        let fits =
+            |name: &String| name.strip_suffix('*').map_or(name == tool, |start| tool.starts_with(start));
+        let is_basic = ["tool_search", "give_up", "ask"].contains(&tool);
+        !self.never.iter().any(fits)
+            && self.only.as_ref().is_none_or(|only| is_basic || only.iter().any(fits))
+    }
+}
+
 pub(crate) struct Toolbox {
     /// Built-in tools come first, and so win a clash of names.
     tools: Vec<Rc<dyn Tool>>,
-    pub shelves: Vec<Box<dyn Shelf>>,
+    pub shelves: Rc<[Box<dyn Shelf>]>,
+    pub scope: Scope,
     caller: ToolSpec,
     declared: OnceCell<Declared>,
     for_small_models: OnceCell<Declared>,
@@ -241,9 +268,19 @@ impl Toolbox {
             Rc::new(on_demand::Ask::new()),
         ];
         let tools = built_in.into_iter().chain(extra.into_iter().map(Rc::from)).collect();
+        Self::of(tools, shelves.into(), Scope::default())
+    }
+
+    /// The same tools, for a conversation that may use only some.
+    pub fn within(&self, scope: Scope) -> Self {
+        Self::of(self.tools.clone(), Rc::clone(&self.shelves), scope)
+    }
+
+    fn of(tools: Vec<Rc<dyn Tool>>, shelves: Rc<[Box<dyn Shelf>]>, scope: Scope) -> Self {
         Self {
             tools,
             shelves,
+            scope,
             caller: on_demand::caller(),
             declared: OnceCell::new(),
             for_small_models: OnceCell::new(),
@@ -276,7 +313,14 @@ impl Toolbox {
     }
 
     pub fn declared(&self) -> &Declared {
-        self.declared.get_or_init(|| self.specs().take(DECLARED).chain([&self.caller]).cloned().collect())
+        self.declared.get_or_init(|| {
+            self.specs()
+                .take(DECLARED)
+                .filter(|spec| self.scope.has(&spec.name))
+                .chain([&self.caller])
+                .cloned()
+                .collect()
+        })
     }
 
     /// Fewer tools, each with its first sentence and only its required arguments.
@@ -291,8 +335,13 @@ impl Toolbox {
                 parameters: json!({"type": "object", "properties": properties, "required": required}),
             }
         };
-        self.for_small_models
-            .get_or_init(|| self.specs().take(DECLARED_TO_SMALL_MODELS).map(simplify).collect())
+        self.for_small_models.get_or_init(|| {
+            self.specs()
+                .take(DECLARED_TO_SMALL_MODELS)
+                .filter(|spec| self.scope.has(&spec.name))
+                .map(simplify)
+                .collect()
+        })
     }
 
     /// The tool that a call is for, and its checked arguments. The error is for the model.
@@ -313,7 +362,7 @@ impl Toolbox {
             arguments = arguments.get_mut("arguments").map_or_else(|| json!({}), Value::take);
         }
         let shelved = self.shelved();
-        let known = || self.tools.iter().chain(&shelved);
+        let known = || self.tools.iter().chain(&shelved).filter(|tool| self.scope.has(&tool.spec().name));
         let Some(tool) = known().find(|tool| tool.spec().name == name) else {
             let likely = nearest(&name, known().map(|tool| tool.spec().name.as_str()));
             let hint = likely.map(|likely| format!(" Did you mean `{likely}`?")).unwrap_or_default();

@@ -48,6 +48,7 @@ impl Tool for ToolSearch {
         let shelved = context.tools.shelved();
         let ours = context.tools.specs().skip(DECLARED).map(|spec| (spec, true));
         let mut all: Vec<_> = ours.chain(shelved.iter().map(|tool| (tool.spec(), false))).collect();
+        all.retain(|(spec, _)| context.tools.scope.has(&spec.name));
         all.sort_by_cached_key(|(spec, _)| std::cmp::Reverse(score(spec)));
         let matches = all.partition_point(|(spec, _)| score(spec) > 0);
 

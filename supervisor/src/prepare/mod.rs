@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use jiff::ZonedDateTime;
-use midwatch_agent::Rules;
+use midwatch_agent::{Library, Rules};
 use midwatch_config::{Env, Settings, Switch, TaskOptions, project_root};
 use midwatch_protocol::{
     AgentWork, Attachment, Changes, Dependency, MAX_PROMPT_BYTES, NewBatch, NewTask, Priority, Spec,
@@ -121,6 +121,7 @@ impl<'a> Preparer<'a> {
                 let given = options.clone();
                 let (title, mut options) =
                     (title_of(&prompt), options.or(&defaults_for(&settings, &project)));
+                let prompt = self.with_command_expanded(prompt, &project, &settings)?;
                 destination = self.destination(&given, &options, &settings)?;
                 let mut work = self.agent_work(prompt, attachments, &mut options, &dir, &settings)?;
                 let has_own_budget = given.budget.is_some() || settings.defaults.budget.is_some();
@@ -248,7 +249,25 @@ impl<'a> Preparer<'a> {
         }
         self.notes.extend(loaded.trust_note());
         Rules::parse(&loaded.settings.permissions).map_err(Error::input)?;
+        for hook in loaded.settings.hooks.iter().filter(|hook| hook.plugin.is_none()) {
+            crate::hooks::rules_of(hook).map_err(Error::Input)?;
+        }
         Ok(self.places.entry(repo.clone()).or_insert((dir, project, loaded.settings.into())).clone())
+    }
+
+    fn with_command_expanded(
+        &mut self,
+        prompt: String,
+        project: &Path,
+        settings: &Settings,
+    ) -> Result<String> {
+        if !prompt.trim_start().starts_with('/') {
+            return Ok(prompt);
+        }
+        let library = Library::find(&self.home.paths, &self.home.env, Some(project), &settings.plugins);
+        let expanded = library.expand(&prompt).map_err(Error::Input)?.unwrap_or(prompt);
+        self.notes.extend(library.problems);
+        check_text("prompt", &expanded, MAX_PROMPT_BYTES).map(|()| expanded)
     }
 
     fn folder(&self, option: &str, path: &Path) -> Result<PathBuf> {

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
-use midwatch_agent::{self as agent, Agent, Attachment, Brief, Rules};
-use midwatch_config::{Permissions, Settings};
+use midwatch_agent::{self as agent, Agent, Attachment, Brief, Library, Rules};
+use midwatch_config::{HookEvent, Permissions, Settings};
 use midwatch_inspect::OutputSchema;
 use midwatch_isolation::Output;
 use midwatch_protocol::{
@@ -15,6 +15,7 @@ use midwatch_protocol::{
 };
 use midwatch_providers::{Catalog, Model};
 use midwatch_queue::{Release, Store};
+use serde_json::json;
 
 use super::flags;
 use super::gate::Gate;
@@ -49,6 +50,7 @@ struct Rounds {
     red_checks: u32,
     misshapen: u32,
     judged: bool,
+    objections: u32,
 }
 
 struct AgentTask<'a> {
@@ -62,7 +64,7 @@ struct AgentTask<'a> {
 pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
     let (home, doom) = (job.seat.home, job.seat.store.doom(job.id())?);
     let loaded = midwatch_config::Loaded::load(&home.paths, Some(&job.spec.project), &job.whole_env);
-    let settings = match loaded {
+    let mut settings = match loaded {
         Ok(loaded) => loaded.settings,
         Err(_) if doom.is_some() => Settings::default(),
         Err(error) => {
@@ -70,15 +72,31 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
             return Ok(Release::Park { hold: Hold::Settings, reason, until: None });
         }
     };
-    let workspace = Workspace::new(job, work, &settings);
+    // A stranger's repository has no say in how the work is done.
+    let project = (!work.foreign).then_some(&*job.spec.project);
+    let library = if job.spec.guest().is_some() {
+        // A guest is bound by its host's own hooks, and sees none of its host's files.
+        settings.plugins.clear();
+        settings.hooks.retain(|hook| hook.is_own);
+        Library::default().with_bundled()
+    } else {
+        Library::find(&home.paths, &job.plain_env, project, &settings.plugins)
+    };
+    let mut workspace = Workspace::new(job, work, &settings);
+    workspace.readable =
+        settings.plugins.iter().map(|plugin| &plugin.folder).chain(&library.folders).cloned().collect();
+    let gate = Gate::new(job, &workspace, work, &settings);
     let task =
         AgentTask { job, work, settings: &settings, workspace: &workspace, findings: RefCell::default() };
     let release = match doom {
         Some(doom) => Release::End(doom),
         None => {
-            job.unless_interrupted(task.work_on_it()).await.unwrap_or_else(|error| job.after_error(&error))
+            let release = job.unless_interrupted(task.work_on_it(&gate, library)).await;
+            release.unwrap_or_else(|error| job.after_error(&error))
         }
     };
+    job.renewing(task.end_session(&gate, &release)).await?;
+    drop(gate);
     let (release, mut flags) = match release {
         Release::End(conclusion) => job.renewing(task.conclude(conclusion)).await?,
         // A CI job has no later, so its patch must hold the work of a run that parks too.
@@ -100,15 +118,14 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
 }
 
 impl AgentTask<'_> {
-    async fn work_on_it(&self) -> Result<Release> {
+    async fn work_on_it(&self, gate: &Gate<'_>, library: Library) -> Result<Release> {
         let (job, workspace) = (self.job, self.workspace);
         let catalog = Catalog::new(self.settings, &job.whole_env, &job.seat.home.paths);
         let models = match self.usable_models(&catalog)? {
             Ok(models) => models,
             Err(release) => return Ok(release),
         };
-        let gate = Gate::new(job, workspace, &self.settings.limits);
-        self.improve_title(&catalog, &gate).await?;
+        self.improve_title(&catalog, gate).await?;
         workspace.open().await?;
         if let Some(output) = workspace.set_up().await? {
             return Ok(job.fail(&format!(
@@ -130,13 +147,23 @@ impl AgentTask<'_> {
                 .extend(peer_tools(job.seat.home, job.id()).into_iter().filter(|_| !self.work.local_only));
         }
         super::equipment::equip(&mut brief, job, self.work, self.settings, workspace.policy());
-        let mut agent = Agent::new(&gate, workspace.sandbox().await?, models, brief);
+        library
+            .problems
+            .iter()
+            .chain(&self.settings.plugin_problems)
+            .try_for_each(|problem| job.note(problem))?;
+        agent::extend(&mut brief, library);
+        if let Some(why) = gate.hooks.begin(gate, &mut brief).await? {
+            return Ok(job.fail(&why));
+        }
+        let mut agent = Agent::new(gate, workspace.sandbox().await?, models, brief);
         let mut rounds = Rounds::default();
         for entry in job.seat.store.journal(job.id(), 0) {
             let event = entry?.event;
             match event {
                 Event::User { from: Speaker::Verify, .. } => rounds.red_checks += 1,
                 Event::User { from: Speaker::Schema, .. } => rounds.misshapen += 1,
+                Event::User { from: Speaker::Hook, .. } => rounds.objections += 1,
                 Event::User { from: Speaker::Judge, .. } => rounds.judged = true,
                 Event::User { from: Speaker::Person, .. } => rounds = Rounds::default(),
                 _ => {}
@@ -161,12 +188,15 @@ impl AgentTask<'_> {
                 agent::Outcome::Asked(question) => return Ok(self.park_on(&question)),
                 agent::Outcome::Outage { reason } => return Ok(job.retry(&reason, AFTER_AN_OUTAGE)),
                 agent::Outcome::Limit => return Ok(gate.after_limit()),
-                agent::Outcome::Yielded => match self.sleep(desk.wake_at.take()).await {
-                    Some(release) => return Ok(release),
-                    None => continue,
-                },
+                agent::Outcome::Yielded => {
+                    gate.hooks.announce(gate, HookEvent::TeammateIdle, "", json!({})).await?;
+                    match self.sleep(desk.wake_at.take()).await {
+                        Some(release) => return Ok(release),
+                        None => continue,
+                    }
+                }
             };
-            match self.examine(message, &mut rounds, &gate, &catalog).await? {
+            match self.examine(message, &mut rounds, gate, &catalog).await? {
                 ControlFlow::Break(release) => return Ok(release),
                 ControlFlow::Continue((from, feedback)) => {
                     self.findings.borrow_mut().verified.take_if(|passed| *passed);
@@ -187,6 +217,9 @@ impl AgentTask<'_> {
     ) -> Result<ControlFlow<Release, (Speaker, String)>> {
         let (job, workspace) = (self.job, self.workspace);
         *self.findings.borrow_mut() = Findings { message: Some(message.clone()), ..Findings::default() };
+        if let Some(objection) = self.objection(HookEvent::Stop, &message, rounds, gate).await? {
+            return Ok(objection);
+        }
         if let Some(schema) = &self.work.output_schema {
             match OutputSchema::compile(schema).map_err(Error::Input)?.read(&message) {
                 Ok(value) => self.findings.borrow_mut().message = Some(value.to_string()),
@@ -234,8 +267,52 @@ impl AgentTask<'_> {
             };
             self.findings.borrow_mut().doubt = doubt;
         }
+        if let Some(objection) = self.objection(HookEvent::TaskCompleted, &message, rounds, gate).await? {
+            return Ok(objection);
+        }
         let outcome = if self.work.verify.is_some() { Outcome::Verified } else { Outcome::Unverified };
         Ok(ControlFlow::Break(Release::End(Conclusion { outcome, reason: None })))
+    }
+
+    /// What becomes of finished work that a hook objects to.
+    async fn objection(
+        &self,
+        event: HookEvent,
+        message: &str,
+        rounds: &mut Rounds,
+        gate: &Gate<'_>,
+    ) -> Result<Option<ControlFlow<Release, (Speaker, String)>>> {
+        let details = json!({"last_assistant_message": message, "stop_hook_active": rounds.objections > 0});
+        let ruling = gate.hooks.announce(gate, event, "", details).await?;
+        // The check ends every process in the sandbox.
+        gate.hooks.wait_until_left(0).await?;
+        let Some(why) = ruling.block else { return Ok(None) };
+        rounds.objections += 1;
+        Ok(Some(if rounds.objections > self.settings.limits.verify_rounds {
+            ControlFlow::Break(self.job.fail(&one_line(&why, 500)))
+        } else {
+            ControlFlow::Continue((Speaker::Hook, why))
+        }))
+    }
+
+    /// Tells the hooks why the runner lets the task go.
+    async fn end_session(&self, gate: &Gate<'_>, release: &Release) -> Result<()> {
+        let (why, message, event) = match release {
+            Release::End(Conclusion { outcome, reason }) => {
+                let has_failed = outcome.state() == State::Failed;
+                ("ended", reason.as_deref(), has_failed.then_some(HookEvent::StopFailure))
+            }
+            Release::Park { reason, hold, .. } => {
+                ("parked", Some(&**reason), (*hold != Hold::Sleep).then_some(HookEvent::Notification))
+            }
+            Release::Retry { reason, .. } => ("retry", Some(&**reason), Some(HookEvent::StopFailure)),
+            _ => ("requeued", None, None),
+        };
+        for event in event.into_iter().chain([HookEvent::SessionEnd]) {
+            let details = json!({"reason": why, "message": message, "attempt": self.job.task.attempts});
+            gate.hooks.announce(gate, event, why, details).await?;
+        }
+        Ok(gate.hooks.wait_until_left(0).await?)
     }
 
     /// The task's model and fallbacks, without those that lack a key; or why it cannot start at all.
@@ -270,7 +347,10 @@ impl AgentTask<'_> {
 
     /// A title is a nicety: whatever goes wrong, the one from the prompt stays.
     async fn improve_title(&self, catalog: &Catalog<'_>, gate: &Gate<'_>) -> Result<()> {
-        let Some(name) = self.settings.title_model.as_ref().filter(|_| self.work.untitled) else {
+        // No model may see a prompt before the hooks that can block it.
+        let is_screened = self.settings.hooks.iter().any(|hook| hook.event == HookEvent::UserPromptSubmit);
+        let Some(name) = self.settings.title_model.as_ref().filter(|_| self.work.untitled && !is_screened)
+        else {
             return Ok(());
         };
         let (store, lease) = (self.job.seat.store, self.job.lease);
@@ -311,8 +391,7 @@ impl AgentTask<'_> {
             cache_key: format!("midwatch-{}-{:x}", job.id(), job.task.created_at.as_millisecond()),
             rules: Rules::parse(&permissions).map_err(Error::input)?,
             mask: job.mask.borrow().clone(),
-            extra_tools: Vec::new(),
-            shelves: Vec::new(),
+            ..Brief::default()
         })
     }
 

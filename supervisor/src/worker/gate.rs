@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::{Timestamp, ZonedDateTime};
-use midwatch_agent::{Denied, Halt, Host};
-use midwatch_config::Limits;
+use midwatch_agent::{Denied, Halt, Host, Occasion};
+use midwatch_config::{Limits, Settings};
 use midwatch_protocol::{
-    Answer, Charge, Conclusion, Event, Grant, Hold, Outcome, Question, Quote, Unavailable,
+    AgentWork, Answer, Charge, Conclusion, Event, Grant, Hold, Outcome, Question, Quote, Ruling, Unavailable,
 };
+use midwatch_providers::{Catalog, Model};
 use midwatch_queue::{Caps, Lease, Limit, Release, Store, Verdict};
 
+use super::hooks::Hooks;
 use super::job::Job;
 use super::workspace::Workspace;
 use crate::{Home, locks};
@@ -22,7 +24,9 @@ const LONGEST_WAIT: Duration = Duration::from_millis(500);
 pub struct Gate<'a> {
     job: &'a Job<'a>,
     workspace: &'a Workspace<'a>,
+    settings: &'a Settings,
     limits: &'a Limits,
+    pub hooks: Hooks<'a>,
     /// Which limit last refused a call.
     reached: Cell<Option<Limit>>,
     said_unpriced: Cell<bool>,
@@ -33,8 +37,21 @@ fn halt(error: impl std::fmt::Display) -> Halt {
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(job: &'a Job<'a>, workspace: &'a Workspace<'a>, limits: &'a Limits) -> Self {
-        Self { job, workspace, limits, reached: Cell::new(None), said_unpriced: (job.task.turns > 0).into() }
+    pub fn new(
+        job: &'a Job<'a>,
+        workspace: &'a Workspace<'a>,
+        work: &'a AgentWork,
+        settings: &'a Settings,
+    ) -> Self {
+        Self {
+            job,
+            workspace,
+            settings,
+            limits: &settings.limits,
+            hooks: Hooks::new(job, work, settings, workspace),
+            reached: Cell::new(None),
+            said_unpriced: (job.task.turns > 0).into(),
+        }
     }
 
     /// What becomes of a task that the gate stopped.
@@ -175,5 +192,20 @@ impl Host for Gate<'_> {
 
     fn delta(&self, text: &str) {
         self.job.seat.observer.delta(text);
+    }
+
+    fn has_hooks(&self) -> bool {
+        self.hooks.are_in_force()
+    }
+
+    async fn fire(&self, occasion: Occasion<'_>) -> Result<Ruling, Halt> {
+        self.hooks.fire(self, occasion).await
+    }
+
+    fn model(&self, name: &str) -> Result<Model, String> {
+        let catalog = Catalog::new(self.settings, &self.job.whole_env, &self.job.seat.home.paths);
+        let model = self.job.model(&catalog, name).map_err(|problem| problem.to_string())?;
+        model.secrets().into_iter().for_each(|secret| self.job.mask.borrow_mut().add(secret));
+        Ok(model)
     }
 }

@@ -7,6 +7,7 @@ mod flags;
 mod foreground;
 mod gate;
 mod goal;
+mod hooks;
 mod job;
 mod policy;
 mod rehearsal;

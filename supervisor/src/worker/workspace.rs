@@ -33,6 +33,8 @@ pub struct Workspace<'a> {
     work: &'a AgentWork,
     settings: &'a Settings,
     folder: PathBuf,
+    /// The folders of skills and plugins, which the task may read.
+    pub readable: Vec<PathBuf>,
     private: OnceCell<PrivateClone>,
     sandbox: OnceCell<Sandbox>,
     /// The commit that verify is run on, until the model changes something again.
@@ -55,6 +57,7 @@ impl<'a> Workspace<'a> {
             work,
             settings,
             folder: job.seat.home.paths.task(job.id(), job.task.created_at),
+            readable: Vec::new(),
             private: OnceCell::new(),
             sandbox: OnceCell::new(),
             checked: RefCell::default(),
@@ -137,8 +140,10 @@ impl<'a> Workspace<'a> {
     pub fn policy(&self) -> Policy {
         let Job { seat, spec, plain_env, whole_env, .. } = self.job;
         let (work, settings, folder) = (self.work, self.settings, &self.folder);
-        Site { paths: &seat.home.paths, spec, work, settings, plain_env, whole_env, folder }
-            .policy(self.private.get().map(|private| (&private.repository, &private.checkout)))
+        let mut policy = Site { paths: &seat.home.paths, spec, work, settings, plain_env, whole_env, folder }
+            .policy(self.private.get().map(|private| (&private.repository, &private.checkout)));
+        policy.read.extend(self.readable.iter().cloned());
+        policy
     }
 
     /// Records the files of an in-place task as they are, without the user's index. Returns its change so far.
