@@ -66,6 +66,17 @@ fn a_websocket_server_answers() {
     assert_results(&model, &["hello from afar"]);
 }
 
+#[test]
+fn a_broken_connection_is_reported_without_the_key_in_its_url() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut scene = Scene::new();
+    scene.set("KEY", "hush");
+    scene.ok(&["mcp", "add", "s", &format!("http://{}/mcp?key=${{KEY}}", listener.local_addr().unwrap())]);
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let said = scene.run(&["mcp", "list", "--check"]).exits(1).stderr;
+    assert!(said.contains("after 5 tries") && !said.contains("hush"), "{said}");
+}
+
 fn parameter<'a>(query: &'a str, name: &str) -> &'a str {
     query.split(['?', '&']).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap_or_default()
 }

@@ -3,6 +3,7 @@ use midwatch_providers::root_cause;
 use rmcp::ServiceError;
 use rmcp::service::ClientInitializeError;
 use rmcp::transport::AuthError;
+use rmcp::transport::streamable_http_client::StreamableHttpError;
 
 const LONGEST: usize = 1000;
 
@@ -26,8 +27,16 @@ impl Error {
     }
 
     /// Only the root cause, since outer errors quote URLs, which may hold keys.
-    pub(crate) fn broken(error: impl std::error::Error) -> Self {
-        Self::Broken(one_line(&root_cause(&error), LONGEST))
+    pub(crate) fn broken(error: impl std::error::Error + 'static) -> Self {
+        let mut cause: &(dyn std::error::Error + 'static) = &error;
+        while let Some(inner) = cause.source() {
+            cause = inner;
+        }
+        // This variant does not name its cause as its source.
+        if let Some(StreamableHttpError::<reqwest::Error>::Client(inner)) = cause.downcast_ref() {
+            cause = inner;
+        }
+        Self::Broken(one_line(&root_cause(cause), LONGEST))
     }
 
     /// The server's name is filled in where it is known.
