@@ -172,7 +172,7 @@ fn merge(base: &mut Table, layer: Table, section: &str) {
     for (key, value) in layer {
         let merged = match (base.remove(&key), value) {
             // Half of one definition must not meet the other half of another.
-            (_, new) if section == "mcp" || key == "web_search" => new,
+            (_, new) if section == "mcp" || section == "agents" || key == "web_search" => new,
             (Some(Value::Table(mut old)), Value::Table(new)) => {
                 merge(&mut old, new, &key);
                 Value::Table(old)

@@ -22,6 +22,9 @@ pub struct TaskOptions {
     #[arg(long, value_name = "PROVIDER/MODEL", value_delimiter = ',')]
     #[serde(deserialize_with = "list")]
     pub fallback: Vec<String>,
+    /// Have another agent's program do the work: codex, claude, opencode, gemini or one of [agents]
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "codex")]
+    pub agent: Option<String>,
     /// How hard the model thinks: low, medium, high, xhigh or max
     #[arg(long)]
     pub effort: Option<Effort>,
@@ -148,7 +151,7 @@ impl TaskOptions {
             })+ };
         }
         fill!(title model effort local_only priority at deadline key setup verify budget max_turns timeout);
-        fill!(goal_model retries network read_only sandbox repo base with_changes in_place on);
+        fill!(agent goal_model retries network read_only sandbox repo base with_changes in_place on);
         join!(after tag read write copy label);
         if self.fallback.is_empty() {
             self.fallback.clone_from(&fallback.fallback);

@@ -43,6 +43,7 @@ pub struct Settings {
     pub mcp_servers: McpServers,
     pub web_search: Option<SearchSettings>,
     pub lsp: BTreeMap<String, LanguageServerSettings>,
+    pub agents: BTreeMap<String, crate::OtherAgent>,
     /// The user's, then the project's, then those of plugins.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks: Vec<Hook>,
@@ -77,6 +78,7 @@ impl Default for Settings {
             mcp_servers: McpServers::default(),
             web_search: None,
             lsp: BTreeMap::new(),
+            agents: BTreeMap::new(),
             hooks: Vec::new(),
             plugins: Vec::new(),
             plugin_problems: Vec::new(),

@@ -70,6 +70,9 @@ pub struct AgentWork {
     pub attachments: Vec<Attachment>,
     pub model: String,
     pub fallback: Vec<String>,
+    /// Does the work in place of our loop. `model` is then only a name for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other_agent: Option<midwatch_config::OtherAgent>,
     pub effort: Option<Effort>,
     pub local_only: bool,
     /// Whether the title is ours to improve with the title model.

@@ -25,6 +25,7 @@ mod models;
 mod notify;
 mod on;
 mod peer;
+mod plugin;
 mod pool;
 mod report;
 mod review;
@@ -132,6 +133,8 @@ commands! {
     Login(login::Login),
     /// Manage MCP servers, or be one
     Mcp(mcp::Mcp),
+    /// Install and manage plugins
+    Plugin(plugin::Plugin),
     /// List the providers, and which are ready
     Providers(models::Providers),
     /// List the models of providers

@@ -15,6 +15,7 @@ pub mod morning;
 mod notifications;
 mod ops;
 mod own_command;
+pub mod plugins;
 mod prepare;
 mod remote;
 mod routines;

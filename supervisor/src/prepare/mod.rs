@@ -5,6 +5,7 @@ mod batch;
 mod each;
 mod formats;
 mod models;
+mod other_agent;
 mod places;
 mod repositories;
 mod routine;
@@ -122,13 +123,24 @@ impl<'a> Preparer<'a> {
                 let (title, mut options) =
                     (title_of(&prompt), options.or(&defaults_for(&settings, &project)));
                 let prompt = self.with_command_expanded(prompt, &project, &settings)?;
+                // A task that names a model is not for the settings' agent.
+                let agent = options
+                    .agent
+                    .clone()
+                    .filter(|name| !name.is_empty() && (given.agent.is_some() || given.model.is_none()));
+                options.on.take_if(|_| agent.is_some());
                 destination = self.destination(&given, &options, &settings)?;
                 let mut work = self.agent_work(prompt, attachments, &mut options, &dir, &settings)?;
                 let has_own_budget = given.budget.is_some() || settings.defaults.budget.is_some();
-                has_model =
-                    self.find_payer(destination.as_ref(), &mut work, &options, |preparer, work| {
-                        preparer.choose_models(work, &options, has_own_budget, &project, &settings)
-                    })?;
+                has_model = self.find_payer(
+                    destination.as_ref(),
+                    &mut work,
+                    &options,
+                    |preparer, work| match &agent {
+                        Some(name) => preparer.hand_over(name, work, &given, &settings),
+                        None => preparer.choose_models(work, &options, has_own_budget, &project, &settings),
+                    },
+                )?;
                 (title, options, Work::Agent(work.into()))
             }
         };
@@ -187,6 +199,9 @@ impl<'a> Preparer<'a> {
 
     /// Checks changes to an existing task as its first options were checked.
     pub fn changes(&mut self, spec: &Spec, options: TaskOptions, prompt: Option<String>) -> Result<Changes> {
+        if spec.agent().is_some_and(|work| work.other_agent.is_some()) {
+            other_agent::refuse_pretence(&options)?;
+        }
         let (at, deadline) = self.start_and_deadline(&options)?;
         let TaskOptions { title, mut model, setup, verify, priority, budget, max_turns, timeout, .. } =
             options.clone();

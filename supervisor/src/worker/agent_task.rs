@@ -1,5 +1,7 @@
 //! An agent task from start to branch: models, checkout, setup, the loop, verify, and saving.
 
+mod handed_over;
+
 use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -51,6 +53,19 @@ struct Rounds {
     misshapen: u32,
     judged: bool,
     objections: u32,
+}
+
+impl Rounds {
+    fn count(&mut self, event: &Event) {
+        match event {
+            Event::User { from: Speaker::Verify, .. } => self.red_checks += 1,
+            Event::User { from: Speaker::Schema, .. } => self.misshapen += 1,
+            Event::User { from: Speaker::Hook, .. } => self.objections += 1,
+            Event::User { from: Speaker::Judge, .. } => self.judged = true,
+            Event::User { from: Speaker::Person, .. } => *self = Self::default(),
+            _ => {}
+        }
+    }
 }
 
 struct AgentTask<'a> {
@@ -121,7 +136,9 @@ impl AgentTask<'_> {
     async fn work_on_it(&self, gate: &Gate<'_>, library: Library) -> Result<Release> {
         let (job, workspace) = (self.job, self.workspace);
         let catalog = Catalog::new(self.settings, &job.whole_env, &job.seat.home.paths);
-        let models = match self.usable_models(&catalog)? {
+        let models =
+            if self.work.other_agent.is_some() { Ok(Vec::new()) } else { self.usable_models(&catalog)? };
+        let models = match models {
             Ok(models) => models,
             Err(release) => return Ok(release),
         };
@@ -137,6 +154,9 @@ impl AgentTask<'_> {
 
         workspace.snapshot().await?;
 
+        if let Some(agent) = &self.work.other_agent {
+            return self.hand_over(agent, gate, &catalog).await;
+        }
         let desk = Desk::new(job);
         let mut brief = self.brief()?;
         // A guest, or one that reads a stranger's work, gets no say in the queue or the team.
@@ -160,14 +180,7 @@ impl AgentTask<'_> {
         let mut rounds = Rounds::default();
         for entry in job.seat.store.journal(job.id(), 0) {
             let event = entry?.event;
-            match event {
-                Event::User { from: Speaker::Verify, .. } => rounds.red_checks += 1,
-                Event::User { from: Speaker::Schema, .. } => rounds.misshapen += 1,
-                Event::User { from: Speaker::Hook, .. } => rounds.objections += 1,
-                Event::User { from: Speaker::Judge, .. } => rounds.judged = true,
-                Event::User { from: Speaker::Person, .. } => rounds = Rounds::default(),
-                _ => {}
-            }
+            rounds.count(&event);
             agent.replay(event);
         }
         if job.seat.store.has_mail(job.id())? {

@@ -9,6 +9,7 @@ mod gate;
 mod goal;
 mod hooks;
 mod job;
+mod other_agent;
 mod policy;
 mod rehearsal;
 mod shell_task;

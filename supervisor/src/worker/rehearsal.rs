@@ -39,8 +39,10 @@ pub fn rehearse(home: &Home, new: &Submission, report: &mut dyn FnMut(Trial)) ->
         let mut note = |what: String, finding, detail: &str| {
             report(Trial { what, project: spec.project.clone(), finding, detail: mask.apply(detail).into() });
         };
-        for model in
-            [&work.model].into_iter().chain(&work.fallback).filter(|model| tried.insert(model.to_string()))
+        for model in [&work.model]
+            .into_iter()
+            .chain(&work.fallback)
+            .filter(|model| work.other_agent.is_none() && tried.insert(model.to_string()))
         {
             let what = format!("access to {model}");
             if crate::remote::peer_model(home, &settings, model).is_some()

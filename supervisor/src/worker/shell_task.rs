@@ -18,8 +18,7 @@ const BACKOFF: Duration = Duration::from_secs(2);
 
 /// `shells` is kept between tasks, which saves starting a process for each.
 pub async fn run(job: &Job<'_>, line: &str, shells: &mut Option<Sandbox>) -> Result<Release> {
-    let mut transcript =
-        Transcript { job, undecoded: Vec::new(), unmasked: String::new(), tail: String::new(), total: 0 };
+    let mut transcript = Transcript::new(job);
     let release = match job.spec.sandboxed() {
         Some(work) => in_checkout(job, line, work, &mut transcript).await?,
         None => {
@@ -76,7 +75,7 @@ async fn in_checkout(
 }
 
 /// Turns a stream of bytes into masked journal entries of bounded total size.
-struct Transcript<'a> {
+pub struct Transcript<'a> {
     job: &'a Job<'a>,
     /// The start of a character, and text that may be the start of a secret.
     undecoded: Vec<u8>,
@@ -85,7 +84,11 @@ struct Transcript<'a> {
     total: u64,
 }
 
-impl Transcript<'_> {
+impl<'a> Transcript<'a> {
+    pub fn new(job: &'a Job<'a>) -> Self {
+        Self { job, undecoded: Vec::new(), unmasked: String::new(), tail: String::new(), total: 0 }
+    }
+
     async fn follow(&mut self, shell: &Sandbox, command: &Command) -> Result<Release> {
         Ok(match shell.stream(command, &mut |bytes| self.push(bytes)).await? {
             Exit::Code(0) => Release::End(Conclusion { outcome: Outcome::Unverified, reason: None }),
@@ -93,7 +96,7 @@ impl Transcript<'_> {
         })
     }
 
-    fn push(&mut self, bytes: &[u8]) {
+    pub fn push(&mut self, bytes: &[u8]) {
         self.undecoded.extend_from_slice(bytes);
         let unfinished = self.undecoded.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         let rest = self.undecoded.split_off(self.undecoded.len() - unfinished);
@@ -122,7 +125,7 @@ impl Transcript<'_> {
     }
 
     /// Returns the end of the output.
-    fn finish(mut self) -> String {
+    pub fn finish(mut self) -> String {
         let rest = std::mem::take(&mut self.unmasked) + &String::from_utf8_lossy(&self.undecoded);
         self.keep(rest);
         let beyond = self.total.saturating_sub(HEAD_BYTES) as usize;

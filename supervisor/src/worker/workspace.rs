@@ -334,7 +334,7 @@ impl<'a> Workspace<'a> {
             let change = self.snapshot().await?;
             return Ok(Saved { change, notes: Vec::new() });
         }
-        if task.turns == 0 && job.spec.agent().is_some() {
+        if self.work.other_agent.is_none() && task.turns == 0 && job.spec.agent().is_some() {
             store.note_saved(job.lease, &SavedWork { branch: None, left_behind: false })?;
             return Ok(Saved::default());
         }
