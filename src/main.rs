@@ -5,6 +5,7 @@ mod context;
 mod editors;
 mod exit;
 mod follow;
+mod tui;
 mod ui;
 mod view;
 

@@ -60,6 +60,10 @@ impl Line {
         indented
     }
 
+    pub fn pieces(&self) -> &[(Style, String)] {
+        &self.0
+    }
+
     pub fn unstyled(&self) -> String {
         self.render(false)
     }

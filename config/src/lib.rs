@@ -18,6 +18,7 @@ mod routine;
 mod settings;
 mod tools;
 mod trust;
+mod tui;
 mod units;
 mod words;
 
@@ -39,5 +40,6 @@ pub use routine::{Hours, JobOptions, NotifySettings, WebhookShape};
 pub use settings::{Limits, Permissions, SandboxSettings, Settings};
 pub use tools::{LanguageServerSettings, SearchSettings};
 pub use trust::{ProjectFile, revoke_trust, trust};
+pub use tui::{Keys, TuiSettings};
 pub use units::{Scalar, Span, Usd};
 pub use words::{Effort, Priority, Switch};
