@@ -133,8 +133,8 @@ impl Peer {
 
 /// The supervisor is in another folder, so paths are made whole here.
 pub fn settled(context: &Context, mut terms: Terms) -> Result<Terms> {
-    if cfg!(windows) && (terms.when_idle.is_some() || terms.on_mains) {
-        return Err(Error::input("--when-idle and --on-mains cannot be checked on Windows; use --hours"));
+    if cfg!(windows) && terms.when_idle.is_some() {
+        return Err(Error::input("--when-idle cannot be checked on Windows; use --hours"));
     }
     for folder in &mut terms.read {
         let real = dunce::canonicalize(&folder).ok().filter(|real| real.is_dir());

@@ -16,6 +16,7 @@ mod notifications;
 mod ops;
 mod own_command;
 pub mod plugins;
+mod power;
 mod prepare;
 mod remote;
 mod routines;

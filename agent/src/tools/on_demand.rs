@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use midwatch_protocol::ToolSpec;
 use serde_json::{Value, json};
 
-use super::{DECLARED, Then, Tool, ToolContext, ToolError, ToolOutput, spec, text};
+use super::{Then, Tool, ToolContext, ToolError, ToolOutput, spec, text, toolbox::DECLARED};
 
 const MATCHES_SHOWN: usize = 5;
 const MATCHES_NAMED: usize = 60;

@@ -3,7 +3,8 @@
 use midwatch_config::{Network, Settings, TaskOptions};
 use midwatch_protocol::AgentWork;
 
-use super::{Preparer, differing_option};
+use super::Preparer;
+use super::refusals::differing_option;
 use crate::{Error, Result};
 
 /// Refuses the options that only our own loop can honour.

@@ -19,7 +19,7 @@ pub fn unmet(terms: &Terms) -> Option<String> {
     if terms.when_idle.is_some_and(|wanted| idle_for() < wanted.0) {
         return Some("someone is using it".into());
     }
-    (terms.on_mains && on_battery()).then(|| "it is on battery".into())
+    (terms.on_mains && crate::power::is_on_battery()).then(|| "it is on battery".into())
 }
 
 fn output_of(program: &str, arguments: &[&str]) -> String {
@@ -46,39 +46,4 @@ fn idle_for() -> Duration {
     let ages = terminals
         .filter_map(|path| Some(path.metadata().ok()?.accessed().ok()?.elapsed().unwrap_or_default()));
     ages.min().unwrap_or(Duration::MAX)
-}
-
-fn on_battery() -> bool {
-    if cfg!(target_os = "macos") {
-        return output_of("pmset", &["-g", "batt"]).contains("'Battery Power'");
-    }
-    drains(Path::new("/sys/class/power_supply"))
-}
-
-/// A mouse has a battery too, whose scope is that device.
-fn drains(supplies: &Path) -> bool {
-    entries(supplies).any(|supply| {
-        let is =
-            |name, value| std::fs::read_to_string(supply.join(name)).is_ok_and(|text| text.trim() == value);
-        is("type", "Battery") && is("status", "Discharging") && !is("scope", "Device")
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_machines_own_battery_counts() {
-        let folder = tempfile::tempdir().unwrap();
-        let supply = |name: &str, status: &str, scope: &str| {
-            std::fs::create_dir_all(folder.path().join(name)).unwrap();
-            for (file, value) in [("type", "Battery"), ("status", status), ("scope", scope)] {
-                std::fs::write(folder.path().join(name).join(file), format!("{value}\n")).unwrap();
-            }
-            drains(folder.path())
-        };
-        assert!(!supply("mouse", "Discharging", "Device") && !supply("BAT0", "Charging", "System"));
-        assert!(supply("BAT0", "Discharging", "System"));
-    }
 }

@@ -11,7 +11,7 @@ use midwatch_protocol::{
     printable,
 };
 
-use super::{Firing, power, zone_of};
+use super::{Firing, zone_of};
 use crate::prepare::is_still_declared;
 use crate::{Draft, Error, Mode, Preparer, Result, authority, block_on, ops, own_command};
 
@@ -52,7 +52,7 @@ impl Firing<'_> {
 
     /// Like `attempt`, for a run that nobody asked for just now.
     pub(super) fn attempt_unattended(&self, event: Option<&str>) -> Result<Attempt> {
-        if self.stored.routine.job.on_mains && power::is_on_battery() {
+        if self.stored.routine.job.on_mains && crate::power::is_on_battery() {
             return Ok(Attempt::Skip("the machine is on battery".into()));
         }
         let mut attempt = self.attempt(event)?;

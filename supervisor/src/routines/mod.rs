@@ -3,7 +3,6 @@
 
 mod attempt;
 mod inbox;
-mod power;
 mod rules;
 mod slots;
 mod superseded;

@@ -166,18 +166,3 @@ fn events_outlast_a_run_that_cannot_be_prepared() {
     }
     assert_eq!(rig.history(), ["02T10:00 failed", "02T10:01 queued"]);
 }
-
-#[cfg(target_os = "linux")]
-#[test]
-fn only_the_machines_own_battery_counts() {
-    let folder = tempfile::tempdir().unwrap();
-    let write = |path: &str, text: &str| {
-        midwatch_config::write_private(&folder.path().join(path), text.as_bytes()).unwrap()
-    };
-    [("mouse/status", "Discharging\n"), ("mouse/scope", "Device\n"), ("BAT0/status", "Full\n")]
-        .into_iter()
-        .for_each(|(path, text)| write(path, text));
-    assert!(!power::discharges(folder.path()));
-    write("BAT0/status", "Discharging\n");
-    assert!(power::discharges(folder.path()));
-}

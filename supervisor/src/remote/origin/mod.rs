@@ -1,18 +1,18 @@
-//! The origin's half of a remote task: it owns the lease, keeps the journal, and decides what counts.
+//! The origin's half of a remote task: it owns the lease, offers the work, and takes it back.
+
+mod reports;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use midwatch_isolation::{Bundle, Checkout, CheckoutPlan, GitError, Repository, branch_name, remove_tree};
-use midwatch_protocol::{
-    AgentWork, Conclusion, Event, Hold, Network, On, Outcome, Speaker, TaskId, Usage, Usd, Work, one_line,
-};
-use midwatch_queue::{Checkpoint, Lease, Past, Record, Release, SavedWork};
+use midwatch_isolation::{Bundle, Checkout, CheckoutPlan, GitError, Repository, remove_tree};
+use midwatch_protocol::{AgentWork, Conclusion, Event, Hold, Network, On, Outcome, TaskId, Work, one_line};
+use midwatch_queue::{Checkpoint, Lease, Past, Record, Release};
 use serde::{Deserialize, Serialize};
 
 use super::paying::Bought;
-use super::wire::{Ending, Handback, Offer, Order, Report, Source, retime};
+use super::wire::{Offer, Order, Source};
 use super::{News, Remote};
 use crate::home::file_names;
 use crate::link::Notice;
@@ -20,10 +20,7 @@ use crate::worker::{self, blocking};
 use crate::{Error, Result};
 
 const AFTER_A_REFUSAL: Duration = Duration::from_secs(2);
-/// What one lease may add to a journal.
-const MAX_REPORTED_BYTES: u64 = 256 << 20;
 const MAX_REASON: usize = 2000;
-const MAX_FLAGS: usize = 20;
 
 /// A task that another machine has, under one lease.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,7 +59,7 @@ pub fn is_loan_name(name: &str) -> bool {
 }
 
 impl Remote {
-    pub(super) fn lend(&self, id: TaskId, holder: On, host: &str) -> Result<Loan> {
+    pub(in crate::remote) fn lend(&self, id: TaskId, holder: On, host: &str) -> Result<Loan> {
         let loan = self.store.write(|| {
             let lease = self.store.lend(id, host)?;
             let loan = Loan {
@@ -86,29 +83,29 @@ impl Remote {
     }
 
     /// Only the newest lease is found; whatever comes under an older one is refused.
-    pub(super) fn loan(&self, name: &str) -> Result<Loan> {
+    pub(in crate::remote) fn loan(&self, name: &str) -> Result<Loan> {
         let found = task_in(name).map(|id| self.store.record::<Loan>(id)).transpose()?.flatten();
         found.filter(|loan| loan.name == name).ok_or_else(|| Error::input("that task was taken back"))
     }
 
-    pub(super) fn change_loan(&self, name: &str, change: impl FnOnce(&mut Loan)) -> Result<()> {
+    pub(in crate::remote) fn change_loan(&self, name: &str, change: impl FnOnce(&mut Loan)) -> Result<()> {
         let mut loan = self.loan(name)?;
         change(&mut loan);
         Ok(self.store.put_record(loan.lease.task, &loan)?)
     }
 
-    pub(super) fn folder_of(&self, id: TaskId) -> Result<PathBuf> {
+    pub(in crate::remote) fn folder_of(&self, id: TaskId) -> Result<PathBuf> {
         let folder = self.home.paths.task(id, self.store.task(id)?.created_at);
         midwatch_config::create_private_dir(&folder)?;
         Ok(folder)
     }
 
-    pub(super) fn bundle_of(&self, id: TaskId, tip: &str) -> Result<PathBuf> {
+    pub(in crate::remote) fn bundle_of(&self, id: TaskId, tip: &str) -> Result<PathBuf> {
         Ok(Bundle::path_in(&self.folder_of(id)?, tip)?)
     }
 
     /// Runs `work` on the task's repository, on another thread.
-    pub(super) async fn in_repository<T: Send + 'static>(
+    pub(in crate::remote) async fn in_repository<T: Send + 'static>(
         &self,
         id: TaskId,
         work: impl FnOnce(Repository) -> Result<T> + Send + 'static,
@@ -118,7 +115,11 @@ impl Remote {
     }
 
     /// A bundle of the commit that the task starts from, without `theirs`.
-    pub(super) async fn export(&self, loan: &Loan, theirs: Vec<String>) -> Result<tempfile::TempPath> {
+    pub(in crate::remote) async fn export(
+        &self,
+        loan: &Loan,
+        theirs: Vec<String>,
+    ) -> Result<tempfile::TempPath> {
         let (start, file) = (self.loan(&loan.name)?.start.unwrap_or_default(), self.scratch_file()?);
         self.in_repository(loan.lease.task, move |repository| {
             Ok(repository.export(&start, &theirs, &file).map(|()| file)?)
@@ -127,7 +128,7 @@ impl Remote {
     }
 
     /// Puts a bundle in the task's folder, whole or not at all, unless it is there.
-    pub(super) async fn fetch_bundle(
+    pub(in crate::remote) async fn fetch_bundle(
         &self,
         id: TaskId,
         tip: &str,
@@ -143,7 +144,7 @@ impl Remote {
     }
 
     /// With no `models`; whoever will pay adds them.
-    pub(super) async fn offer(&self, loan: &Loan) -> Result<Offer> {
+    pub(in crate::remote) async fn offer(&self, loan: &Loan) -> Result<Offer> {
         let (store, id) = (&self.store, loan.lease.task);
         let (task, spec, checkpoint) = (store.task(id)?, store.spec(id)?, store.checkpoint(id)?);
         let mut work = spec.sandboxed().cloned().unwrap_or_default();
@@ -195,7 +196,7 @@ impl Remote {
         serde_json::from_str(&self.mask_for(id)?.apply(&json)).map_err(Error::input)
     }
 
-    pub(super) fn order(&self, loan: &Loan) -> Result<Order> {
+    pub(in crate::remote) fn order(&self, loan: &Loan) -> Result<Order> {
         let (id, mut unread) = (loan.lease.task, self.store.unread_mail(loan.lease.task)?);
         if !unread.is_empty() {
             let mask = self.mask_for(id)?;
@@ -208,196 +209,8 @@ impl Remote {
         })
     }
 
-    /// Takes in a report whose bundles are in the task's folder. Returns whether the loan is over.
-    pub(super) async fn absorb(&self, name: &str, report: Report) -> Result<bool> {
-        let mut loan = self.loan(name)?;
-        let id = loan.lease.task;
-        if report.host_pays {
-            self.close_purse(name);
-        }
-        if report.after == loan.cursor {
-            let old = self.store.checkpoint(id)?;
-            loan.reported_bytes += serde_json::json!(report.events).to_string().len() as u64;
-            if loan.reported_bytes > MAX_REPORTED_BYTES {
-                return Err(Error::Input(format!(
-                    "it sent over {} MiB of journal",
-                    MAX_REPORTED_BYTES >> 20
-                )));
-            }
-            let mask = self.mask_for(id)?;
-            self.store.write(|| self.copy(&mut loan, &report, &mask))?;
-            if let Some(old) = old.filter(|old| report.checkpoint.as_ref().is_some_and(|new| *new != old.tip))
-            {
-                drop(std::fs::remove_file(self.bundle_of(id, &old.tip)?));
-            }
-            self.progress.send_replace(());
-            self.tell(News::Said(id, Notice::Changed));
-        } else if report.upto != loan.cursor {
-            return Err(Error::input("its reports are out of order"));
-        }
-        match report.ending {
-            None => return Ok(false),
-            Some(Ending::Released(handback)) => self.receive(&loan, *handback, report.host_pays).await?,
-            Some(Ending::Evicted(why)) => self.take_back(name, &why, false)?,
-            Some(Ending::Lost(why)) => self.take_back(name, &why, true)?,
-        }
-        Ok(true)
-    }
-
-    /// A host cannot speak for the user, nor say what state the task is in.
-    fn copy(
-        &self,
-        loan: &mut Loan,
-        report: &Report,
-        mask: &midwatch_config::Mask,
-    ) -> midwatch_queue::Result<()> {
-        let (store, lease, now) = (&self.store, loan.lease, Timestamp::now());
-        for event in &report.events {
-            match event {
-                Event::Started { host, .. } => {
-                    if matches!(loan.holder, On::Pool(_)) {
-                        loan.host = one_line(host, 80);
-                    }
-                    loan.begun = true;
-                    store.start(lease, &loan.host, now)?;
-                }
-                Event::Stopped { .. } | Event::Answer { .. } | Event::Snapshot { .. } => {}
-                Event::User { from: Speaker::Person, .. } => {
-                    if let Some(text) = store.take_oldest_mail(lease)? {
-                        loan.mail_read += 1;
-                        store.append(
-                            lease,
-                            &Event::User { text: mask.apply(&text).into(), from: Speaker::Person },
-                            now,
-                        )?;
-                    }
-                }
-                Event::Turn(turn) if report.host_pays => {
-                    let (usage, cost) = (turn.usage.unwrap_or_default(), turn.cost_usd.unwrap_or_default());
-                    store.note_lent_call(
-                        lease,
-                        &one_line(&turn.model, 200),
-                        &format!("lent by {}", loan.host),
-                        usage,
-                        cost,
-                    )?;
-                    store.append(lease, event, now)?;
-                }
-                Event::Turn(turn) => {
-                    let ours = loan.bought.take().map(|bought| bought.turn);
-                    store.append(lease, &Event::Turn(ours.unwrap_or_else(|| turn.clone())), now)?;
-                }
-                _ => store.append(lease, event, now)?,
-            }
-        }
-        if let Some((start, tip)) = loan.start.clone().zip(report.checkpoint.clone()) {
-            store.note_checkout(lease, &start)?;
-            store.put_record(lease.task, &Checkpoint { start, tip })?;
-        }
-        loan.cursor = report.upto;
-        store.put_record(lease.task, loan)
-    }
-
-    async fn receive(&self, loan: &Loan, handback: Handback, host_pays: bool) -> Result<()> {
-        let (store, lease, id) = (&self.store, loan.lease, loan.lease.task);
-        let (task, work) = (store.task(id)?, store.spec(id)?.sandboxed().cloned().unwrap_or_default());
-        let release = self.judge(loan, handback.release, &work)?;
-        let from_host = handback.flags.iter().take(MAX_FLAGS);
-        let mut flags: Vec<_> =
-            from_host.map(|flag| format!("{}: {}", loan.host, one_line(flag, MAX_REASON))).collect();
-        let is_saved = matches!(release, Release::End(_)) && handback.saved;
-        let mut branch = task.branch.clone().zip(task.commit.clone());
-        if let Some(start) =
-            loan.start.clone().filter(|_| is_saved && (handback.tip.is_some() || branch.is_some()))
-        {
-            let (folder, tip, is_agent) = (self.folder_of(id)?, handback.tip, task.model.is_some());
-            let base = task.base.clone().filter(|_| branch.is_some()).unwrap_or(start.clone());
-            let repaired = work.checkout.as_ref().and_then(|checkout| checkout.repairs.as_ref());
-            let base = repaired.map_or(base, |repair| repair.onto.clone());
-            let wanted = task.branch.clone().unwrap_or_else(|| branch_name(id, &task.title));
-            let work = work.clone();
-            let bring_home = move |repository: Repository| {
-                if let Some(tip) = tip {
-                    let bundle = Bundle::received(&folder, &start, &tip)?;
-                    branch = Some((repository.import(&bundle, &wanted, task.commit.as_deref())?, tip));
-                }
-                let tip = branch.as_ref().filter(|_| is_agent).map(|(_, tip)| tip);
-                let found = tip.map(|tip| worker::flags_for(&repository, &base, tip, &work));
-                Ok((branch, found.unwrap_or_default()))
-            };
-            let found;
-            (branch, found) = match self.in_repository(id, bring_home).await {
-                Ok(home) => home,
-                Err(error) => return self.give_up_on(&loan.name, &error),
-            };
-            flags.extend(found);
-        }
-        let unseen = Usd(handback.spent.0.saturating_sub(store.spent_by(id)?.0));
-        let verified = handback.verified.filter(|_| work.verify.is_some());
-        self.close_loan(&loan.name, || {
-            if host_pays && unseen > Usd::ZERO {
-                let model = task.model.as_deref().unwrap_or_default();
-                store.note_lent_call(
-                    lease,
-                    model,
-                    &format!("lent by {}", loan.host),
-                    Usage::default(),
-                    unseen,
-                )?;
-            }
-            let ran = Duration::from_millis(handback.running_ms.saturating_sub(task.running_ms));
-            store.renew(lease, ran, Timestamp::UNIX_EPOCH)?;
-            handback.errors.iter().try_for_each(|errors| store.note_errors(lease, errors))?;
-            store.note_result(lease, handback.result.as_deref(), verified, &flags)?;
-            if is_saved {
-                loan.start.iter().try_for_each(|start| store.note_checkout(lease, start))?;
-                store.note_saved(lease, &SavedWork { branch, left_behind: false })?;
-                store.drop_record::<Checkpoint>(id)?;
-            } else if let (Release::End(conclusion), Some(_)) = (&release, store.checkpoint(id)?) {
-                // A worker here makes the branch from the checkpoint.
-                store.set_doom(id, conclusion)?;
-                return Ok(Release::Requeue);
-            }
-            Ok(release)
-        })?;
-        if !store.superseded_branches(id)?.is_empty() {
-            let (home, env) = (self.home.clone(), store.env(id)?.plain);
-            self.note(
-                blocking(move || crate::routines::retire_superseded_branches(&home.open_store()?, id, &env))
-                    .await,
-            );
-        }
-        Ok(())
-    }
-
-    /// What a host's word for a release is worth.
-    fn judge(&self, loan: &Loan, release: Release, work: &AgentWork) -> Result<Release> {
-        let short = |reason: &str| one_line(reason, MAX_REASON);
-        let ordered = self.store.doom(loan.lease.task)?.map(Release::End).or(loan.verdict.clone());
-        Ok(match retime(release, Timestamp::UNIX_EPOCH, Timestamp::now()) {
-            Release::End(Conclusion { outcome: Outcome::Cancelled, .. }) => {
-                ordered.unwrap_or(Release::Requeue)
-            }
-            Release::End(Conclusion { outcome, reason }) => {
-                let is_hollow = outcome == Outcome::Verified && work.verify.is_none();
-                let outcome = if is_hollow { Outcome::Unverified } else { outcome };
-                Release::End(Conclusion { outcome, reason: reason.as_deref().map(short) })
-            }
-            Release::Park {
-                hold: hold @ (Hold::Question | Hold::Provider | Hold::Settings),
-                reason,
-                until,
-            } => Release::Park { hold, reason: short(&reason), until },
-            Release::Park { reason, .. } => {
-                Release::Retry { reason: short(&reason), backoff: AFTER_A_REFUSAL }
-            }
-            Release::Retry { reason, backoff } => Release::Retry { reason: short(&reason), backoff },
-            Release::Requeue => Release::Requeue,
-        })
-    }
-
     /// Ends the lease without the host's word. `is_a_crash` uses up one of an agent's retries, unless it got on.
-    pub(super) fn take_back(&self, name: &str, why: &str, is_a_crash: bool) -> Result<()> {
+    pub(in crate::remote) fn take_back(&self, name: &str, why: &str, is_a_crash: bool) -> Result<()> {
         let loan = self.loan(name)?;
         let (spec, reason) =
             (self.store.spec(loan.lease.task)?, format!("{}: {}", loan.host, one_line(why, MAX_REASON)));
@@ -427,7 +240,7 @@ impl Remote {
     }
 
     /// Ends the lease over something that was refused, there or here.
-    pub(super) fn give_up_on(&self, name: &str, error: &Error) -> Result<()> {
+    pub(in crate::remote) fn give_up_on(&self, name: &str, error: &Error) -> Result<()> {
         let reason = format!("{}: {}", self.loan(name)?.host, one_line(&error.to_string(), MAX_REASON));
         self.close_loan(name, || {
             Ok(match error {
@@ -442,7 +255,7 @@ impl Remote {
         })
     }
 
-    pub(super) fn close_loan(
+    pub(in crate::remote) fn close_loan(
         &self,
         name: &str,
         decide: impl FnOnce() -> midwatch_queue::Result<Release>,
