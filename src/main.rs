@@ -50,3 +50,31 @@ fn main() -> ExitCode {
     });
     ExitCode::from(ui.finish(exit) as u8)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Many of them reach other machines, so they are parsed and not run.
+    #[test]
+    fn every_command_line_in_the_docs_is_understood() {
+        let docs = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
+        let pages = docs.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|page| page.is_file());
+        let text: String = pages
+            .chain([docs.join("../README.md")])
+            .map(|page| std::fs::read_to_string(page).unwrap())
+            .collect();
+        let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let (mut understood, script) = (0, blocks.collect::<String>().replace("\\\n", " "));
+        for line in script.lines() {
+            let words = shlex::split(line).expect(line);
+            for command in words.split(|word| ["&&", "|", ">"].contains(&word.as_str())) {
+                if let Some(start) = command.iter().take(2).position(|word| word == "midwatch") {
+                    Cli::try_parse_from(&command[start..]).unwrap_or_else(|error| panic!("{line}\n{error}"));
+                    understood += 1;
+                }
+            }
+        }
+        assert!(understood > 50);
+    }
+}

@@ -22,6 +22,7 @@ mod mesh;
 mod notifications;
 mod on_demand;
 mod outcomes;
+mod oversized;
 mod pools;
 mod provider_faults;
 mod questions;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -11,12 +12,13 @@ use crate::layers::MAX_FILE;
 use crate::options::list;
 use crate::{Env, Error, Origin, Span, Switch, explain_unknown};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpSettings {
     #[serde(rename = "type")]
     pub transport: Option<McpTransport>,
     pub command: Option<String>,
+    #[serde(deserialize_with = "list")]
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub url: Option<String>,
@@ -29,7 +31,7 @@ pub struct McpSettings {
     pub disabled: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum McpTransport {
     Stdio,
@@ -40,7 +42,7 @@ pub enum McpTransport {
     Ws,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OAuthSettings {
     #[serde(alias = "clientId")]

@@ -1,12 +1,13 @@
 //! The `[providers.ID]` and `[models."ID/NAME"]` tables.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
 use crate::options::list;
 
 /// A new provider, or changes to a known one.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProviderSettings {
     pub dialect: Option<String>,
@@ -38,7 +39,7 @@ pub struct ProviderSettings {
 }
 
 /// Prices are dollars per million tokens.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelSettings {
     pub context_window: Option<u64>,

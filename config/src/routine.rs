@@ -3,11 +3,12 @@
 use std::str::FromStr;
 
 use jiff::civil::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Span, Usd, deserialize_from_str, words};
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Job options", about = None, long_about = None)]
 pub struct JobOptions {
@@ -98,7 +99,7 @@ words!(
     WebhookShape { Json = "json", Slack = "slack", Ntfy = "ntfy" }
 );
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NotifySettings {
     pub desktop: bool,

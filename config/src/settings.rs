@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::options::list;
@@ -12,7 +13,7 @@ use crate::{
     Priority, ProviderSettings, SearchSettings, Span, Switch, TaskOptions, Usd,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub model: Option<String>,
@@ -29,6 +30,7 @@ pub struct Settings {
     pub webhook_listen: SocketAddr,
     pub notify: NotifySettings,
     /// A project's schedules, by name. They are read as the tasks of a batch are.
+    #[schemars(with = "BTreeMap<String, crate::schema::Schedule>")]
     pub schedules: BTreeMap<String, toml::Table>,
     pub defaults: TaskOptions,
     pub limits: Limits,
@@ -139,7 +141,7 @@ impl Settings {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub daily_budget: Usd,
@@ -180,7 +182,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxSettings {
     /// Secret-looking variables that a task's commands get all the same.
@@ -189,7 +191,7 @@ pub struct SandboxSettings {
 }
 
 /// Rules such as `shell(git push *)`. Deny beats ask beats allow.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Permissions {
     #[serde(deserialize_with = "list")]

@@ -1,10 +1,11 @@
 //! Settings of the tools that need a service or a program.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::options::list;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "service", rename_all = "lowercase", deny_unknown_fields)]
 pub enum SearchSettings {
     Searxng {
@@ -16,11 +17,11 @@ pub enum SearchSettings {
     },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LanguageServerSettings {
     pub command: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list")]
     pub args: Vec<String>,
     /// The endings of the files that it serves.
     #[serde(deserialize_with = "list")]

@@ -9,10 +9,17 @@ use crate::ui::{DIM, Line};
 pub struct Config {
     /// Only this setting, or this section
     key: Option<String>,
+    /// Print the JSON Schema of a settings file, for editors
+    #[arg(long, conflicts_with = "key")]
+    schema: bool,
 }
 
 impl Config {
     pub fn run(self, context: &Context) -> Result<Exit> {
+        if self.schema {
+            context.ui.json(&midwatch_config::settings_schema());
+            return Ok(Exit::Success);
+        }
         let (all, ui) = (context.settings()?.listing(), context.ui);
         let is_wanted = |name: &str| {
             self.key.as_ref().is_none_or(|key| name == key || name.starts_with(&format!("{key}.")))

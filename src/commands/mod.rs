@@ -7,6 +7,7 @@ mod attach;
 mod backup;
 mod bot;
 mod change;
+mod completions;
 mod config;
 mod cost;
 mod cron;
@@ -20,6 +21,7 @@ mod init;
 mod list;
 mod login;
 mod logs;
+mod man;
 mod mcp;
 mod models;
 mod notify;
@@ -145,4 +147,8 @@ commands! {
     Gc(gc::Gc),
     /// Copy the database while work goes on, or restore a copy
     Backup(backup::Backup),
+    /// Print the completion script for a shell
+    Completions(completions::Completions),
+    /// Write the manual pages into a folder
+    Man(man::Man),
 }

@@ -1,12 +1,7 @@
-//! The docs keep step with the program.
+//! The command reference, the list of settings, and links.
 
-use std::path::{Path, PathBuf};
-
+use super::{docs, pages};
 use crate::support::*;
-
-fn docs() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("docs")
-}
 
 /// The help of a command and of all beneath it, without the options that many share.
 fn reference(scene: &Scene, path: &[&str]) -> String {
@@ -65,19 +60,37 @@ fn every_setting_with_a_default_is_documented() {
 }
 
 #[test]
-fn every_link_between_pages_leads_to_a_file() {
-    let pages = std::fs::read_dir(docs()).unwrap().map(|entry| entry.unwrap().path());
-    for page in pages
-        .chain([docs().join("../README.md")])
-        .filter(|page| page.extension().is_some_and(|end| end == "md"))
-    {
-        let content = std::fs::read_to_string(&page).unwrap();
-        for target in content.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            assert!(
-                target.contains("://") || page.parent().unwrap().join(target).exists(),
-                "{target} in {}",
-                page.display()
-            );
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor = |heading: &str| -> String {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).collect()
+    };
+    for (page, content) in pages() {
+        let links = content.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || {
+                let content = std::fs::read_to_string(&target).unwrap();
+                content.lines().any(|line| line.starts_with('#') && anchor(line) == heading)
+            };
+            assert!(target.exists() && (heading.is_empty() || has_heading()), "{link} in {}", page.display());
         }
     }
+}
+
+#[test]
+fn completions_and_manual_pages_know_the_options_of_nested_commands() {
+    let scene = Scene::new();
+    scene.write("../completions", scene.ok(&["completions", "Bash"]).stdout);
+    let complete = "source ../completions; COMP_WORDS=(midwatch cron add --catch); COMP_CWORD=3; \
+                    _midwatch midwatch --catch add; echo $COMPREPLY";
+    assert_eq!(
+        Ran::of(scene.program("bash", &["-c", complete]).spawn().unwrap()).exits(0).stdout,
+        "--catch-up\n"
+    );
+    assert_has(scene.ok(&["completions", "fish"]).stdout, "-l catch-up");
+    scene.ok(&["man", "../man"]);
+    assert_has(scene.read("../man/midwatch.1"), r"midwatch\-cron(1)");
+    assert_has(scene.read("../man/midwatch-cron-add.1"), r"\-\-catch\-up");
 }
