@@ -58,8 +58,15 @@ pub(crate) const TOOLCHAIN_ROOTS: &[(&str, &str)] = &[
     ("SDKMAN_DIR", ".sdkman"),
     ("UV_PYTHON_INSTALL_DIR", ".local/share/uv/python"),
 ];
-const HOME_TOOLS: &[&str] =
-    &[".local/lib", ".local/share/uv/tools", ".local/share/pipx", ".local/pipx", ".tool-versions"];
+const HOME_TOOLS: &[&str] = &[
+    ".local/lib",
+    ".local/share/uv/tools",
+    ".local/share/pipx",
+    ".local/pipx",
+    ".local/share/claude/versions",
+    ".bun/install/global/node_modules",
+    ".tool-versions",
+];
 const PATH_VARIABLES: &[&str] = &[
     "GOROOT",
     "JAVA_HOME",
@@ -146,6 +153,9 @@ pub(crate) fn readable(policy: &Policy) -> Vec<PathBuf> {
         if folder.is_absolute() && !SYSTEM.iter().any(|system| folder.starts_with(system)) {
             let prefix = installation(&folder, home.as_deref());
             tools.extend(prefix.iter().flat_map(|prefix| PREFIX_PARTS.iter().map(|part| prefix.join(part))));
+            // Its programs are links into the packages beside it.
+            tools
+                .extend(folder.parent().filter(|_| folder.ends_with("node_modules/.bin")).map(PathBuf::from));
             tools.push(folder);
         }
     }
