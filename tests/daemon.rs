@@ -125,3 +125,24 @@ fn another_protocol_version_is_told_so_and_can_still_stop_it() {
     ask(r#"{"version": 999, "request": "shutdown"}"#);
     scene.wait_until_no_process("__supervisor");
 }
+
+#[test]
+fn the_supervisor_and_its_tasks_outlive_the_terminal_that_started_them() {
+    let scene = Scene::new();
+    let mut login = scene.program("setsid", &["-w", "sh", "-c", "\"$0\" add --shell \"$1\" && kill -HUP 0"]);
+    login.arg(&scene.binary).arg(scene.held("task")).output().unwrap();
+    scene.wait_for_mark("task-began");
+    assert_eq!(supervisors(&scene), 1);
+    scene.release("task");
+    assert_eq!(scene.finish("1", 0)["attempts"], 1);
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn with_no_file_watches_left_it_works_and_says_what_it_cannot_see() {
+    let scene = Scene::new();
+    let line = "echo 0 > /proc/sys/user/max_inotify_watches && exec \"$0\" daemon start";
+    Ran::of(scene.program("unshare", &["-r", "sh", "-c", line]).arg(&scene.binary).spawn().unwrap()).exits(0);
+    scene.ok(&["add", "--shell", "true", "--wait"]);
+    assert_has(scene.ok(&["daemon", "status", "--json"]).stdout, "settings are not watched");
+}

@@ -241,3 +241,26 @@ fn queued_tasks_take_turns_in_one_folder() {
     scene.release("call");
     scene.ok(&["wait", "--all"]);
 }
+
+#[test]
+fn a_lock_that_the_users_git_holds_is_neither_needed_nor_removed() {
+    let (_model, scene) = calling([("shell", json!({ "command": "echo fixed > app.txt" }))]);
+    scene.write("app.txt", "being staged\n");
+    scene.write(".git/index.lock", "theirs");
+    for options in [&["Work"][..], &["Work", "--with-changes"]] {
+        assert_eq!(scene.on_branch(&scene.finish(&scene.add(options), 0), "app.txt"), "fixed\n");
+    }
+    scene.ok(&["report"]);
+    assert_eq!(scene.read(".git/index.lock"), "theirs");
+}
+
+#[test]
+fn a_command_that_runs_out_of_memory_costs_only_that_call() {
+    let (model, scene) = calling([
+        ("shell", json!({ "command": "ulimit -v 200000; tail /dev/zero" })),
+        ("shell", json!({ "command": "sh -c 'kill -KILL $$'" })),
+        ("shell", json!({ "command": "echo still here" })),
+    ]);
+    assert_eq!(scene.finish(&scene.add(&["Work"]), 0)["attempts"], 1);
+    assert_results(&model, &["memory exhausted", "137", "still here"]);
+}

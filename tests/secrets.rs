@@ -195,3 +195,12 @@ fn where_nothing_can_be_enforced_a_task_is_refused_rather_than_run_unconfined() 
     scene.ok(&["run", "Go", "--sandbox", "off"]);
     assert!(scene.repo.join("ran").exists());
 }
+
+#[test]
+fn a_key_in_the_repositorys_env_file_never_pays() {
+    let (model, mut scene) = calling([]);
+    scene.env.remove("MOCK_KEY");
+    scene.commit(".env", &format!("MOCK_KEY={KEY}\n"));
+    assert_has(scene.run(&["add", "Work"]).exits(2).stderr, "MOCK_KEY");
+    assert_eq!(model.count(), 0);
+}

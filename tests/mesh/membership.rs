@@ -33,6 +33,29 @@ fn multicast_finds_machines_of_one_name_and_grants_nothing() {
 
 #[test]
 #[ignore = "needs root, iproute2, nftables, curl and openssl"]
+fn of_several_interfaces_all_are_tried_or_those_that_the_settings_name() {
+    let lan = Lan::new();
+    let [ann, all, filtered, announced] = lan.machines(["ann", "all", "filtered", "announced"]);
+    let settings = ["", "", "interfaces = 'eth0'", &format!("announce = '{}:7468'", announced.ip)];
+    for (machine, setting) in [&ann, &all, &filtered, &announced].into_iter().zip(settings) {
+        machine.configure(&format!("[mesh]\nmulticast = false\nregistry = '{}'\n{setting}", ann.marks()));
+        if machine.ip != ann.ip {
+            machine.ip_exec("ip link add docker0 type bridge");
+            machine.ip_exec("ip address add 10.0.0.1/24 dev docker0");
+            machine.ip_exec("ip link set docker0 up");
+        }
+        machine.share();
+    }
+    for (machine, count) in [(&all, 2), (&filtered, 1), (&announced, 1)] {
+        let addresses = ann.wait_to_see(machine, "discovered")["addresses"].clone();
+        assert_eq!(addresses.as_array().unwrap().len(), count, "{addresses}");
+        machine.join(&ann);
+        ann.wait_to_see(machine, "active");
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables, curl and openssl"]
 fn without_multicast_the_registry_or_an_address_is_enough() {
     let lan = Lan::new();
     let [ann, bob, far] = lan.machines(["ann", "bob", "far"]);
