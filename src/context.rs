@@ -3,10 +3,11 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use midwatch_config::{Loaded, project_root};
+use midwatch_config::{Loaded, project_root, read_text, write_private};
 use midwatch_protocol::{MAX_PROMPT_BYTES, Op, TaskId, Wanted};
 use midwatch_queue::Store;
 use midwatch_supervisor::{Client, Error, Home, Result};
+use toml_edit::{DocumentMut, Item, Table, TableLike};
 
 use crate::exit::Exit;
 use crate::ui::Ui;
@@ -38,6 +39,24 @@ impl Context<'_> {
         let loaded = self.home.settings(Some(&self.project()?))?;
         loaded.trust_note().iter().for_each(|note| self.ui.note(note));
         Ok(loaded)
+    }
+
+    /// Changes a table of the user's file. Keeps its comments and layout, and writes through a link to it.
+    pub fn edit_settings(
+        &self,
+        table: &str,
+        edit: impl FnOnce(&mut dyn TableLike) -> Result<()>,
+    ) -> Result<()> {
+        self.home.settings(None)?;
+        let file = self.home.paths.settings_file();
+        let file = file.canonicalize().unwrap_or(file);
+        let text = if file.exists() { read_text(&file, 1 << 20)? } else { String::new() };
+        let mut document: DocumentMut = text.parse().map_err(Error::input)?;
+        let mut new = Table::new();
+        new.set_implicit(true);
+        let entry = document.entry(table).or_insert(Item::Table(new)).as_table_like_mut();
+        edit(entry.ok_or_else(|| Error::Input(format!("`{table}` is not a table")))?)?;
+        Ok(write_private(&file, document.to_string().as_bytes())?)
     }
 
     /// `-` stands for standard input, which is read only then.

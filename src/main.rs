@@ -37,7 +37,9 @@ fn main() -> ExitCode {
         let served = Home::find(Env::current()).and_then(|home| midwatch_supervisor::serve(role, &home));
         return served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    let Cli { json, command } = Cli::parse();
+    let is_bare = std::env::args_os().len() == 1 && tui::terminal::is_present();
+    let Cli { json, command } =
+        if is_bare { Cli { json: false, command: Command::Chat(Box::default()) } } else { Cli::parse() };
     let (ui, ends_in_a_result) = (Ui::new(json), json && matches!(command, Command::Run(_)));
     let ran = Home::find(Env::current())
         .and_then(|home| command.run(&Context { home: &home, ui: &ui }).map_err(|error| home.explain(error)));
@@ -69,7 +71,9 @@ mod tests {
         for line in script.lines() {
             let words = shlex::split(line).expect(line);
             for command in words.split(|word| ["&&", "|", ">"].contains(&word.as_str())) {
-                if let Some(start) = command.iter().take(2).position(|word| word == "midwatch") {
+                if let Some(start) =
+                    command.iter().take(2).position(|word| word == "midwatch").filter(|_| command.len() > 1)
+                {
                     Cli::try_parse_from(&command[start..]).unwrap_or_else(|error| panic!("{line}\n{error}"));
                     understood += 1;
                 }

@@ -6,10 +6,12 @@
 mod support;
 
 mod accepting;
+mod acp;
 mod bad_input;
 mod batches;
 mod budgets;
 mod chaos;
+mod chat;
 mod crashes;
 mod daemon;
 mod docs;

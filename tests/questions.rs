@@ -67,8 +67,8 @@ fn attach_answers_a_parked_task() {
     let (_model, scene) = pusher();
     scene.finish(&scene.add(&["Push"]), 3);
     let mut terminal = Terminal::start(&scene, &["attach", "1"], (80, 24));
-    terminal.wait_for("echo pushed");
-    terminal.type_in("y\n");
+    terminal.wait_for("Allow this?");
+    terminal.type_in("y\r");
     assert_eq!(scene.on_branch(&scene.wait_for_state("1", "completed"), "app.txt"), "pushed\n");
 }
 

@@ -9,6 +9,9 @@ use crate::gate::{Patience, Retries, aside};
 use crate::history::{self, History};
 use crate::{Agent, Setback, clip, prompt};
 
+/// A value kept under this key asks for a summary before the next turn.
+pub const COMPACT: &str = "compact";
+
 const HASTY_FOLDS: u32 = 4;
 const SUMMARY_TOKENS: u64 = 8000;
 /// More record than this makes a summary dearer, not better.
@@ -51,8 +54,13 @@ impl Agent<'_> {
         let Some(room) = meter.room() else {
             return Err(self.too_small("the task's text, its context and the tools"));
         };
+        if self.state.kept.get(COMPACT).is_some_and(|value| !value.is_empty()) {
+            self.take_stage(Some(Stage::Summarise { keep: 0 }), room, "manual").await?;
+            self.record(Event::Kept { key: COMPACT.into(), value: String::new() })?;
+            return self.shrink_to(room).await;
+        }
         if loose <= room && meter.counted_too_many() {
-            return self.take_stage(gentle_stage(&self.state.history, loose), loose).await;
+            return self.take_stage(gentle_stage(&self.state.history, loose), loose, "auto").await;
         }
         self.shrink_to(room).await
     }
@@ -83,20 +91,20 @@ impl Agent<'_> {
             if stage.is_none() || self.state.hasty_folds >= HASTY_FOLDS {
                 return Err(self.too_small("compaction makes no progress: the task and its latest turn"));
             }
-            self.take_stage(stage, room).await?;
+            self.take_stage(stage, room, "auto").await?;
         }
         Ok(())
     }
 
-    async fn take_stage(&mut self, stage: Option<Stage>, room: usize) -> Result<(), Setback> {
+    async fn take_stage(&mut self, stage: Option<Stage>, room: usize, trigger: &str) -> Result<(), Setback> {
         let Some(stage) = stage else { return Ok(()) };
-        let details = |history: &History| json!({"trigger": "auto", "history_bytes": history.size()});
-        self.announce(HookEvent::PreCompact, "auto", details(&self.state.history)).await?;
+        let details = |history: &History| json!({"trigger": trigger, "history_bytes": history.size()});
+        self.announce(HookEvent::PreCompact, trigger, details(&self.state.history)).await?;
         match stage {
             Stage::Free(compaction) => self.record(Event::Compacted(compaction))?,
             Stage::Summarise { keep } => self.summarise(keep, room / 4).await?,
         }
-        self.announce(HookEvent::PostCompact, "auto", details(&self.state.history)).await?;
+        self.announce(HookEvent::PostCompact, trigger, details(&self.state.history)).await?;
         Ok(())
     }
 

@@ -22,6 +22,7 @@ mod tools;
 mod turn;
 
 pub use agent::{Agent, Attachment, Brief, Outcome};
+pub use compaction::COMPACT;
 pub use data::{as_data, fenced};
 pub use extensions::{Call, Library, Nested, Occasion, extend};
 pub use gate::{Aside, Setback};

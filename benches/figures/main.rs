@@ -5,6 +5,8 @@
 #[cfg(target_os = "linux")]
 mod agent;
 #[cfg(target_os = "linux")]
+mod chat;
+#[cfg(target_os = "linux")]
 mod large;
 #[cfg(target_os = "linux")]
 mod measure;
@@ -22,6 +24,7 @@ fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let groups: &[(&str, fn())] = &[
         ("agent", agent::loop_overhead),
+        ("chat", chat::launch),
         ("crash", agent::resume_after_a_kill),
         ("queue", queue::everyday),
         ("large queue", queue::many_tasks),

@@ -20,6 +20,12 @@ pub enum Op {
         id: TaskId,
         changes: Changes,
     },
+    /// Changes a conversation between its turns, in whatever state, and adds to its journal.
+    Amend {
+        id: TaskId,
+        changes: Changes,
+        events: Vec<crate::Event>,
+    },
     /// A reply steers a running task, answers a parked one, or continues a finished one.
     Answer {
         id: TaskId,
@@ -79,8 +85,13 @@ pub struct Changes {
     /// The prompt, or a shell task's command.
     pub prompt: Option<String>,
     pub model: Option<String>,
+    pub effort: Option<crate::Effort>,
     pub setup: Option<String>,
+    /// An empty one is none, here and for the goal model.
     pub verify: Option<String>,
+    pub goal_model: Option<String>,
+    /// A further rule for calls that need approval.
+    pub ask: Option<String>,
     pub priority: Option<Priority>,
     pub at: Option<Timestamp>,
     pub deadline: Option<Timestamp>,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use midwatch_protocol::{
-    Answer, Changes, Conclusion, Hold, Kind, Outcome, Review, State, Task, TaskId, Work,
+    Answer, Changes, Conclusion, Event, Hold, Kind, Outcome, Review, State, Task, TaskId, Work,
 };
 use rusqlite::params;
 
@@ -110,6 +110,13 @@ impl Store {
         })
     }
 
+    pub fn amend(&self, id: TaskId, changes: &Changes, events: &[Event], now: Timestamp) -> Result<()> {
+        self.write(|| {
+            self.edit_fields(&self.task(id)?, changes, now)?;
+            events.iter().try_for_each(|event| self.push(id, event, now))
+        })
+    }
+
     fn edit_fields(&self, task: &Task, changes: &Changes, now: Timestamp) -> Result<()> {
         let (id, mut changes, mut spec) = (task.id, changes.clone(), self.spec(task.id)?);
         if let (Some(Hold::BatchBudget), Some(budget)) = (task.waiting_for, changes.budget) {
@@ -126,7 +133,11 @@ impl Store {
             Work::Shell(command) => {
                 let for_agents =
                     [&changes.model, &changes.setup, &changes.verify].iter().any(|text| text.is_some());
-                if for_agents || changes.budget.is_some() || changes.max_turns.is_some() {
+                if for_agents
+                    || changes.effort.is_some()
+                    || changes.budget.is_some()
+                    || changes.max_turns.is_some()
+                {
                     refuse!(
                         "task {id} is a shell command, which has no model, setup, verify, budget or turns"
                     );
@@ -142,7 +153,13 @@ impl Store {
                 work.prompt = changes.prompt.unwrap_or_else(|| work.prompt.clone());
                 work.model = changes.model.clone().unwrap_or_else(|| work.model.clone());
                 work.setup = changes.setup.or(work.setup.take());
-                work.verify = changes.verify.or(work.verify.take());
+                work.verify = changes.verify.or(work.verify.take()).filter(|line| !line.is_empty());
+                work.effort = changes.effort.or(work.effort);
+                work.goal_model =
+                    changes.goal_model.or(work.goal_model.take()).filter(|name| !name.is_empty());
+                work.snapshots |= work.goal_model.is_some() && work.checkout.is_none();
+                let rule = changes.ask.filter(|rule| !work.permissions.ask.contains(rule));
+                work.permissions.ask.extend(rule);
                 work.budget = changes.budget.unwrap_or(work.budget);
                 work.max_turns = changes.max_turns.unwrap_or(work.max_turns);
                 work.untitled &= changes.title.is_none();

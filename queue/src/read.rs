@@ -86,6 +86,11 @@ impl Store {
         )
     }
 
+    /// The task that was added with this key.
+    pub fn task_with_key(&self, key: &str) -> Result<Option<TaskId>> {
+        self.value("SELECT id FROM tasks WHERE key = ?", [key])
+    }
+
     pub fn spec(&self, id: TaskId) -> Result<Spec> {
         Ok(self
             .value::<Json<_>>("SELECT spec FROM specs WHERE task_id = ?", [id])?

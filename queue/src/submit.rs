@@ -24,8 +24,7 @@ impl Store {
             let batch = batch.map(|batch| self.insert_batch(batch)).transpose()?;
             let (mut ids, mut dependents) = (Vec::with_capacity(tasks.len()), Vec::new());
             for task in tasks {
-                let known =
-                    task.key.as_ref().map(|key| self.value("SELECT id FROM tasks WHERE key = ?", [key]));
+                let known = task.key.as_ref().map(|key| self.task_with_key(key));
                 if let Some(id) = known.transpose()?.flatten() {
                     ids.push(id);
                     continue;

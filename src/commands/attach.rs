@@ -6,6 +6,7 @@ use midwatch_supervisor::{Client, Home, Result};
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::follow::{Reader, Showing};
+use crate::tui::chat;
 use crate::view;
 
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ impl Attach {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (id, store) = (self.id, context.store()?);
         store.task(id)?;
+        if crate::tui::terminal::is_present() && !context.ui.wants_json() {
+            return chat::run(context, Default::default(), chat::Start::Attach(id));
+        }
         let typing = std::io::stdin().is_terminal();
         if typing {
             context.ui.note(

@@ -4,8 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use midwatch_config::{
-    McpServer, McpSettings, McpTransport, OAuthSettings, Origin, Settings, Switch, nearest, read_text,
-    write_private,
+    McpServer, McpSettings, McpTransport, OAuthSettings, Origin, Settings, Switch, nearest,
 };
 use midwatch_isolation::{Network, Policy, Sandbox};
 use midwatch_mcp::{Place, Server, Surroundings};
@@ -123,7 +122,7 @@ impl Add {
         let text = toml::to_string(&settings).map_err(Error::input)?;
         let mut entry = text.parse::<DocumentMut>().map_err(Error::input)?.into_table();
         tidy(&mut entry);
-        edit_servers(context, |servers| match servers.insert(&name, Item::Table(entry)) {
+        context.edit_settings("mcp", |servers| match servers.insert(&name, Item::Table(entry)) {
             Some(_) => Err(Error::Input(format!(
                 "there is a server {name} already; `midwatch mcp rm {name}` removes it"
             ))),
@@ -164,28 +163,6 @@ fn tidy(table: &mut Table) {
     table.fmt();
 }
 
-/// Keeps the comments and layout of the user's file, and writes through a link to it.
-fn edit_servers(
-    context: &Context,
-    edit: impl FnOnce(&mut dyn toml_edit::TableLike) -> Result<()>,
-) -> Result<()> {
-    context.home.settings(None)?;
-    let file = context.home.paths.settings_file();
-    let file = file.canonicalize().unwrap_or(file);
-    let text = if file.exists() { read_text(&file, 1 << 20)? } else { String::new() };
-    let mut document: DocumentMut = text.parse().map_err(Error::input)?;
-    let mut new = Table::new();
-    new.set_implicit(true);
-    edit(
-        document
-            .entry("mcp")
-            .or_insert(Item::Table(new))
-            .as_table_like_mut()
-            .ok_or_else(|| Error::input("`mcp` is not a table"))?,
-    )?;
-    Ok(write_private(&file, document.to_string().as_bytes())?)
-}
-
 fn report(context: &Context, name: &str, what: &str) -> Result<Exit> {
     if context.ui.wants_json() {
         context.ui.json(&json!({ "name": name }));
@@ -208,7 +185,7 @@ fn remove(context: &Context, name: &str) -> Result<Exit> {
     let (home, own) = (context.home, context.home.settings(None)?.settings);
     let forget = |server| midwatch_mcp::forget_login(server, &home.paths, &home.env);
     if own.mcp.contains_key(name) {
-        edit_servers(context, |servers| {
+        context.edit_settings("mcp", |servers| {
             servers.remove(name);
             Ok(())
         })?;

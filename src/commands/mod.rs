@@ -7,6 +7,7 @@ mod attach;
 mod backup;
 mod bot;
 mod change;
+mod chat;
 mod completions;
 mod config;
 mod cost;
@@ -39,6 +40,8 @@ mod wait;
 
 use midwatch_supervisor::Result;
 
+pub use self::answer::from_typed;
+pub use self::diff::open_output;
 use crate::context::Context;
 use crate::exit::Exit;
 
@@ -65,6 +68,8 @@ commands! {
     Add(add::Add),
     /// Run one task here and now, with no supervisor
     Run(run::Run),
+    /// Talk to an agent in this folder; `midwatch` alone does the same
+    Chat(chat::Chat),
     /// List the tasks
     List(list::List),
     /// Show one task
@@ -135,6 +140,8 @@ commands! {
     Login(login::Login),
     /// Manage MCP servers, or be one
     Mcp(mcp::Mcp),
+    /// Serve the Agent Client Protocol to an editor, on stdin and stdout
+    Acp(chat::Acp),
     /// Install and manage plugins
     Plugin(plugin::Plugin),
     /// List the providers, and which are ready

@@ -44,7 +44,11 @@ impl Run {
             Some(id) => {
                 let spec = store.spec(id)?;
                 bot.check_resumed(&spec)?;
-                Foreground::Resume { id, message: prompt, changes: preparer.changes(&spec, options, None)? }
+                Foreground::Resume {
+                    id,
+                    message: prompt,
+                    changes: preparer.changes(&spec, options, None)?.into(),
+                }
             }
             None => {
                 let draft = Draft {

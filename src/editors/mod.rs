@@ -1,3 +1,4 @@
 //! Front ends for other programs: editors and agents.
 
+pub mod acp;
 pub mod mcp;

@@ -1,7 +1,6 @@
 //! The views that take over a terminal, and what they share.
 
-#![allow(dead_code, reason = "the views are on their way")]
-
+pub mod chat;
 pub mod diff;
 pub mod keys;
 pub mod terminal;

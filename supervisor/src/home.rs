@@ -58,6 +58,11 @@ impl Home {
         mask
     }
 
+    /// `text` without this user's keys, for what is stored outside a task.
+    pub fn masked(&self, text: &str) -> String {
+        self.mask(&self.split_env_leniently().1).apply(text).into_owned()
+    }
+
     pub fn person(&self) -> Author {
         let name = ["USER", "USERNAME", "LOGNAME"].iter().find_map(|name| self.env.get(name));
         Author::Person(name.unwrap_or("user").to_owned())

@@ -3,6 +3,7 @@
 
 mod authority;
 mod client;
+pub mod conversation;
 mod error;
 mod home;
 mod hooks;
@@ -36,7 +37,7 @@ pub use prepare::{CATCH_UP, Draft, Mode, Preparer, RoutineDraft, parse_time, zon
 pub use routines::{run_now, schedule_of};
 pub use service::{Service, keys_lost_at_reboot, lingering_note};
 pub use upkeep::{Swept, back_up, collect_garbage, restore_backup};
-pub use worker::{Finding, Foreground, Observer, Trial, rehearse, sandbox_network};
+pub use worker::{Finding, Foreground, Observer, Trial, binding_rules, rehearse, sandbox_network};
 
 /// Serves as the supervisor or a worker until it is time to exit.
 pub fn serve(role: Role, home: &Home) -> Result<()> {

@@ -55,6 +55,10 @@ pub fn apply(store: &Store, op: &Op, author: &Author, secrets: &Env, now: Timest
             }
             (Some(*id), "edit")
         }
+        Op::Amend { id, changes, events } => {
+            store.amend(*id, changes, events, now)?;
+            (Some(*id), "amend")
+        }
         Op::Answer { id, answer } => {
             store.answer(*id, answer, now)?;
             let name = match answer {

@@ -22,6 +22,8 @@ pub enum Reply {
     },
     /// Accepts the request and never answers.
     Hang,
+    /// Streams these words in the Chat dialect, and never ends.
+    Stall(String),
 }
 
 pub fn say(words: &str) -> Reply {
@@ -182,6 +184,15 @@ fn serve(stream: TcpStream, script: &Script, requests: &Mutex<Vec<Request>>) -> 
                 drop(kept);
                 match script(&request) {
                     Reply::Hang => return reader.read_to_end(&mut Vec::new()).ok().map(drop),
+                    Reply::Stall(words) => {
+                        let delta = json!({ "choices": [{ "index": 0, "delta": { "content": words } }] });
+                        write!(
+                            &stream,
+                            "HTTP/1.1 200 X\r\ncontent-type: text/event-stream\r\n\r\ndata: {delta}\n\n"
+                        )
+                        .ok()?;
+                        return reader.read_to_end(&mut Vec::new()).ok().map(drop);
+                    }
                     Reply::Error { status, headers, body } => {
                         (status, headers, "application/json", body.to_string())
                     }

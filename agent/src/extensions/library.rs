@@ -120,6 +120,15 @@ impl Library {
             .ok()
     }
 
+    /// The name and description of each skill and custom command.
+    pub fn skills(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.skills.iter().map(|page| (&*page.name, &*page.description))
+    }
+
+    pub fn agents(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.agents.iter().map(|page| (&*page.name, &*page.description))
+    }
+
     /// What a prompt such as `/review src` stands for. `None` if it calls for no command.
     pub fn expand(&self, prompt: &str) -> Result<Option<String>, String> {
         let Some(rest) = prompt.trim().strip_prefix('/') else { return Ok(None) };

@@ -155,7 +155,8 @@ impl ReviewPlan {
                     ..Changes::default()
                 };
                 (task, interrupted) =
-                    Foreground::Resume { id: task.id, message: None, changes }.run(home, store, &observe)?;
+                    Foreground::Resume { id: task.id, message: None, changes: changes.into() }
+                        .run(home, store, &observe)?;
             }
             left = Usd((left.0 - task.cost_usd.unwrap_or_default().0).max(0));
             if task.state != State::Completed {

@@ -134,6 +134,13 @@ impl Diff {
         Ok(Self { files: repository.changes(&base, &tip)?, base, tip, repository })
     }
 
+    /// What differs from `HEAD` in the repository at `dir`, new files included.
+    pub fn uncommitted(home: &Home, dir: &Path) -> Result<Self> {
+        let repository = Repository::discover(dir, &home.env.0)?;
+        let (base, tip) = (repository.resolve("HEAD")?, repository.snapshot()?);
+        Self::between(repository, base, tip)
+    }
+
     /// To read: cut after 4 MiB, with binary files only named.
     pub fn text(&self) -> Result<String> {
         Ok(self.repository.diff(&self.base, &self.tip)?)

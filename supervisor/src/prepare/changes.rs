@@ -19,6 +19,7 @@ impl Preparer<'_> {
         let changeable = TaskOptions {
             title,
             model: model.clone(),
+            effort: options.effort,
             setup,
             verify,
             priority,
@@ -58,6 +59,8 @@ impl Preparer<'_> {
             budget,
             max_turns,
             timeout,
+            effort: options.effort,
+            ..Changes::default()
         })
     }
 }

@@ -87,6 +87,10 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
             return Ok(Release::Park { hold: Hold::Settings, reason, until: None });
         }
     };
+    for (name, server) in job.seat.observer.servers() {
+        let origin = midwatch_config::Origin::User("the editor".into());
+        settings.mcp_servers.define(name, server.clone(), &origin);
+    }
     // A stranger's repository has no say in how the work is done.
     let project = (!work.foreign).then_some(&*job.spec.project);
     let library = if job.spec.guest().is_some() {

@@ -12,7 +12,7 @@ use crate::{Error, Home, Result, launch, locks, ops};
 
 pub enum Foreground {
     New(Submission),
-    Resume { id: TaskId, message: Option<String>, changes: Changes },
+    Resume { id: TaskId, message: Option<String>, changes: Box<Changes> },
 }
 
 impl Foreground {
@@ -32,7 +32,10 @@ impl Foreground {
                 if let Some(assignment) = assignment {
                     let observer = Both(&door, observe(id, store.journal_length(id)?));
                     let seat = Seat { home, store, door: &door, observer: &observer };
-                    door.attend(None, terminated, Job::run(seat, assignment, &mut None)).await?;
+                    let ended = async {
+                        tokio::select! { () = terminated => {}, () = observer.1.accompany() => {} }
+                    };
+                    door.attend(None, ended, Job::run(seat, assignment, &mut None)).await?;
                 }
                 Ok((store.task(id)?, door.is_terminated()))
             };
@@ -94,5 +97,9 @@ impl<O: Observer> Observer for Both<'_, O> {
 
     async fn ask(&self, question: &midwatch_protocol::Question) -> Option<Answer> {
         self.1.ask(question).await
+    }
+
+    fn servers(&self) -> &[(String, midwatch_config::McpSettings)] {
+        self.1.servers()
     }
 }

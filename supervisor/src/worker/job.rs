@@ -29,6 +29,14 @@ pub trait Observer {
     fn delta(&self, text: &str);
     /// `None` when nobody is there to answer.
     async fn ask(&self, question: &Question) -> Option<Answer>;
+    /// Runs beside a task in the foreground. When it returns, the task is interrupted as by a signal.
+    async fn accompany(&self) {
+        std::future::pending().await
+    }
+    /// MCP servers that it brings along, such as an editor's.
+    fn servers(&self) -> &[(String, midwatch_config::McpSettings)] {
+        &[]
+    }
 }
 
 /// What a runner brings to every task.

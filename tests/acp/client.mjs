@@ -1,0 +1,36 @@
+// The official SDK's client: starts the agent that its arguments name, sends one prompt, allows what is
+// asked, loads the session again, and prints all that the SDK handed to it as JSON.
+import { spawn } from "node:child_process";
+import { Readable, Writable } from "node:stream";
+import { client, ndJsonStream, PROTOCOL_VERSION } from "@agentclientprotocol/sdk";
+
+const [program = "", ...args] = process.argv.slice(2);
+const agent = spawn(program, args, { stdio: ["pipe", "pipe", "inherit"] });
+const output = /** @type {ReadableStream<Uint8Array>} */ (Readable.toWeb(agent.stdout));
+/** @type {unknown[]} */
+const updates = [];
+/** @type {unknown[]} */
+const asked = [];
+
+const stop = await client({ name: "test" })
+  .onNotification("session/update", ({ params }) => {
+    updates.push(params.update);
+  })
+  .onRequest("session/request_permission", ({ params }) => {
+    asked.push(params.toolCall);
+    const allow = params.options.find((option) => option.kind === "allow_once");
+    return { outcome: { outcome: "selected", optionId: allow?.optionId ?? "" } };
+  })
+  .connectWith(ndJsonStream(Writable.toWeb(agent.stdin), output), async (connection) => {
+    const place = { cwd: process.cwd(), mcpServers: [] };
+    await connection.request("initialize", { protocolVersion: PROTOCOL_VERSION });
+    const { sessionId } = await connection.request("session/new", place);
+    const { stopReason } = await connection.request("session/prompt", {
+      sessionId,
+      prompt: [{ type: "text", text: "Fix it" }],
+    });
+    await connection.request("session/load", { sessionId, ...place });
+    return stopReason;
+  });
+agent.stdin.end();
+console.log(JSON.stringify({ stop, asked, updates }));
