@@ -46,6 +46,19 @@ fn the_commands_that_mirror_the_command_line_are_understood_by_it() {
 }
 
 #[test]
+fn ctrl_c_ends_a_mirrored_command_and_not_the_chat() {
+    let model = Model::playing([Reply::Hang]);
+    let scene = Scene::with(&model);
+    scene.write("app.txt", "changed\n");
+    let mut terminal = chat(&scene);
+    terminal.type_in("/review\r");
+    model.wait_for_request(1);
+    terminal.type_in("\u{3}");
+    terminal.rests_with("interrupted");
+    terminal.ask("/agents", "explore");
+}
+
+#[test]
 fn a_conversation_is_renamed_exported_cleared_and_resumed() {
     let (model, scene) = parrot();
     let mut terminal = chat(&scene);

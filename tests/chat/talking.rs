@@ -17,6 +17,7 @@ fn messages_extend_one_task_in_the_sandbox_with_no_supervisor() {
     assert!(requests[2].messages().starts_with(requests[1].messages()) && requests[2].last() == "Thanks");
     assert_eq!((scene.tasks().len(), model.count(), terminal.shown().matches("Thanks").count()), (1, 3, 1));
     assert!(scene.processes().iter().all(|(_, line)| !line.contains("__supervisor")));
+    assert!(!scene.ok(&["report"]).stdout.contains("Fix it"));
 }
 
 #[test]
@@ -85,6 +86,20 @@ fn an_approval_shows_the_whole_call_and_takes_yes_no_or_words() {
     terminal.rests_with("Done.");
     assert_eq!(scene.read("app.txt"), "broken\npushed\n");
     assert_results(&model, &["", "do not make this call.", "do not make this call. you wait"]);
+}
+
+#[test]
+fn a_killed_chat_is_resumed_without_running_its_call_again() {
+    let model = Model::playing([shell("echo ran >> app.txt; sleep 7774"), say("Going on.")]);
+    let scene = Scene::with(&model);
+    let mut terminal = chat(&scene);
+    terminal.type_in("Work\r");
+    until("it runs", || scene.read("app.txt").contains("ran").then_some(()));
+    scene.kill_everything();
+    let mut terminal = open(&scene, &["chat", "--resume", "1"], (80, 24));
+    terminal.rests_with("was killed");
+    terminal.ask("Go on", "Going on.");
+    assert_eq!(scene.read("app.txt"), "broken\nran\n");
 }
 
 #[test]

@@ -52,7 +52,7 @@ pub const TABLE: &[(&str, &str, &str, Does)] = &[
     ),
     ("agents", "", "List the sub-agents", Here(|chat, _| chat.agents())),
     ("memory", "[...]", "Manage what is remembered", Command("memory", "list")),
-    ("taste", "[...]", "Show what was learnt from your reviews", Command("taste", "")),
+    ("taste", "[...]", "Show what was learnt from your reviews", Command("taste", "list")),
     ("permissions", "", "Show the sandbox and rules in force", Here(|chat, _| chat.permissions())),
     ("config", "[KEY]", "Show the settings", Command("config", "")),
     ("theme", "[NAME]", "List the themes, or choose one", Here(|chat, name| chat.theme(name))),

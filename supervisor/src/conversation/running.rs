@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use midwatch_agent::{Library, fenced};
 use midwatch_config::{McpSettings, TaskOptions, project_root};
 use midwatch_isolation::{Command, Sandbox};
-use midwatch_protocol::{Answer, Changes, Event, Op, Question, Speaker, State, Submission, Wanted};
+use midwatch_protocol::{
+    Answer, Changes, Decision, Event, Op, Question, Review, Speaker, State, Submission, Wanted,
+};
 use midwatch_queue::Store;
 use tokio::sync::oneshot;
 
@@ -90,6 +92,10 @@ impl Driver {
             // Otherwise the rest of the turn's calls would run before the next message is read.
             State::Cancelled if was_interrupted.get() => self.remark(INTERRUPTED.into())?,
             _ => {}
+        }
+        // The person was there, so the morning's report need not tell them.
+        if task.state.has_ended() && task.branch.is_none() && task.flags.is_empty() {
+            self.apply(&Op::Decide { id: task.id, decision: Decision::new(Review::Seen) })?;
         }
         self.look()
     }
