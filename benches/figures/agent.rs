@@ -35,6 +35,18 @@ pub fn loop_overhead() {
     }
 }
 
+pub fn queued_task() {
+    let model = Model::playing([
+        call("read", json!({ "path": "app.txt" })),
+        call("edit", json!({ "path": "app.txt", "old": "broken", "new": "fixed" })),
+        shell("cat app.txt"),
+        say("Done."),
+    ]);
+    let scene = scene(Some(&model));
+    let whole = median_run(&scene, 5, &["add", "Go", "--verify", "grep fixed app.txt", "--wait"]);
+    report("`add` to a verified branch, over three calls in a small repository", whole);
+}
+
 pub fn resume_after_a_kill() {
     let model = Model::new(|request| shell(&format!("sleep 900 # {}", request.step())));
     let scene = scene(Some(&model));

@@ -23,10 +23,11 @@ mod support;
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let groups: &[(&str, fn())] = &[
-        ("agent", agent::loop_overhead),
         ("chat", chat::launch),
+        ("everyday agent", agent::loop_overhead),
+        ("everyday task", agent::queued_task),
         ("crash", agent::resume_after_a_kill),
-        ("queue", queue::everyday),
+        ("everyday queue", queue::everyday),
         ("large queue", queue::many_tasks),
         ("night batches", night::batches),
         ("night schedules", night::idle_schedules),
