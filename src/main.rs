@@ -1,5 +1,6 @@
 //! The command line: one front end of the supervisor.
 
+mod board;
 mod commands;
 mod context;
 mod editors;
@@ -8,6 +9,7 @@ mod follow;
 mod tui;
 mod ui;
 mod view;
+mod web;
 
 use std::process::ExitCode;
 

@@ -35,4 +35,5 @@ mod schedules;
 mod secrets;
 mod subtasks;
 mod third_party;
+mod web;
 mod web_tools;

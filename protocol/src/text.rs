@@ -29,6 +29,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     clean.into()
 }
 
+/// `text` with its control codes written as escapes, for a reviewer who must see that they are there.
+pub fn spelt_out(text: &str) -> Cow<'_, str> {
+    let spell = |c: char| if is_unsafe(c) { c.escape_unicode().to_string() } else { c.into() };
+    if text.contains(is_unsafe) { text.chars().map(spell).collect() } else { text.into() }
+}
+
 /// One printable line of at most `width` characters.
 pub fn one_line(text: &str, width: usize) -> String {
     let start = &text[..text.floor_char_boundary(width.saturating_mul(16))];

@@ -18,6 +18,13 @@ pub struct Entry {
     pub at: Timestamp,
 }
 
+/// Which way to read from an entry's number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stretch {
+    After(i64),
+    Before(i64),
+}
+
 impl Store {
     pub fn append(&self, lease: Lease, event: &Event, now: Timestamp) -> Result<()> {
         self.under(lease, || {
@@ -46,6 +53,26 @@ impl Store {
         )?;
         let entries = statement.query_map([id, after, PAGE as i64], read_entry)?;
         Ok(entries.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The nearest entries, oldest first. It stops with the one that brings their stored size to `bytes`.
+    pub fn journal_stretch(&self, id: TaskId, stretch: Stretch, bytes: usize) -> Result<Vec<Entry>> {
+        let (range, seq) = match stretch {
+            Stretch::After(seq) => ("seq > ? ORDER BY seq", seq),
+            Stretch::Before(seq) => ("seq < ? ORDER BY seq DESC", seq),
+        };
+        let mut statement = self.statement(&format!(
+            "SELECT seq, at, event, octet_length(event) FROM journal WHERE task_id = ? AND {range}"
+        ))?;
+        let (mut rows, mut entries, mut size) = (statement.query([id, seq])?, Vec::new(), 0);
+        while size < bytes
+            && let Some(row) = rows.next()?
+        {
+            size += row.get::<_, u32>(3)? as usize;
+            entries.push(read_entry(row)?);
+        }
+        entries.sort_by_key(|entry| entry.seq);
+        Ok(entries)
     }
 
     pub fn journal_length(&self, id: TaskId) -> Result<i64> {

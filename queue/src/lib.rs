@@ -3,6 +3,7 @@
 //! There is no async, network or clock here: every caller says what time it is.
 
 mod answers;
+mod board;
 mod control;
 mod costs;
 mod dispatch;
@@ -29,11 +30,12 @@ mod upkeep;
 #[cfg(test)]
 mod tests;
 
+pub use board::{Lane, Stint};
 pub use costs::{CostGroup, CostRow};
 pub use environments::StoredEnv;
 pub use error::{Error, Result};
 pub use gate::{Caps, Limit, Verdict};
-pub use journal::Entry;
+pub use journal::{Entry, Stretch};
 pub use leases::{Lease, Release, Runner, SavedWork, jittered_backoff};
 pub use letters::{Letter, MAX_LETTER_BYTES};
 pub use loans::{Parting, Past};

@@ -1,4 +1,4 @@
-//! Small JSON records about other machines, each kind with a type of its own.
+//! Small JSON records about other machines and browsers, each kind with a type of its own.
 
 use midwatch_protocol::TaskId;
 use rusqlite::params;

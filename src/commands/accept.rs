@@ -1,10 +1,11 @@
 use midwatch_protocol::TaskId;
-use midwatch_supervisor::morning::{self, AcceptOptions, Acceptance, Landed, MergeQueue};
+use midwatch_supervisor::morning::{self, AcceptOptions, MergeQueue};
 use midwatch_supervisor::{Error, Result};
 
 use crate::context::Context;
 use crate::exit::Exit;
-use crate::ui::{BAD, BOLD, DIM, GOOD, Line, PLAIN, WARN};
+use crate::ui::{DIM, Line};
+use crate::view;
 
 #[derive(clap::Args)]
 pub struct Accept {
@@ -40,14 +41,11 @@ impl Accept {
         let (mut all, mut exit) = (Vec::new(), Exit::Success);
         for id in ids {
             let acceptance = queue.accept(id, &|step| ui.progress(&Line::new(DIM, step)))?;
-            if matches!(
-                acceptance.landed,
-                Landed::Conflict { .. } | Landed::Red { .. } | Landed::Refused { .. }
-            ) {
+            if !acceptance.landed.is_in() {
                 exit = Exit::Failed;
             }
             if !ui.wants_json() {
-                ui.line(&describe(&acceptance));
+                ui.line(&view::report::acceptance(&acceptance));
                 ui.flush();
             }
             all.push(acceptance);
@@ -56,31 +54,6 @@ impl Accept {
             ui.json(&all);
         }
         Ok(exit)
-    }
-}
-
-fn describe(Acceptance { id, title, landed }: &Acceptance) -> Line {
-    let offer = |fix: &Option<TaskId>| match fix {
-        Some(fix) => format!("\n  nothing was merged; task {fix} is queued to mend it"),
-        None => format!("\n  nothing was merged; `midwatch accept {id} --fix` queues a task to mend it"),
-    };
-    let line = Line::new(BOLD, format!("task {id} "));
-    match landed {
-        Landed::Merged { target, commit, verified } => line
-            .and(GOOD, format!("merged into {target} as {commit:.8}"))
-            .and(WARN, if *verified { "" } else { " with no check" })
-            .and(PLAIN, format!(": {title}")),
-        Landed::AlreadyMerged { target } => line.and(GOOD, format!("is in {target} already")),
-        Landed::PullRequest { url, .. } => line.and(GOOD, "is a pull request: ").and(PLAIN, url),
-        Landed::Conflict { target, files, fix } => line
-            .and(BAD, format!("conflicts with {target}"))
-            .and(PLAIN, format!(" in {}{}", files.join(", "), offer(fix))),
-        Landed::Red { target, check, fix } => line
-            .and(BAD, format!("fails on top of {target}"))
-            .and(PLAIN, format!(": {}\n", check.command))
-            .then(Line::new(DIM, &check.output).with_margin(&Line::plain("    ")))
-            .and(PLAIN, offer(fix)),
-        Landed::Refused { why } => line.and(BAD, "was not accepted: ").and(PLAIN, why),
     }
 }
 

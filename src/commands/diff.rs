@@ -44,11 +44,7 @@ impl Diff {
                     .iter()
                     .find(|(start, _)| line.starts_with(start))
                     .map_or(PLAIN, |(_, style)| *style);
-                // Control codes are spelt out: a reviewer must see that they are there.
-                let spell = |c: char| {
-                    if midwatch_protocol::is_unsafe(c) { c.escape_unicode().to_string() } else { c.into() }
-                };
-                ui.line(&Line::new(style, line.chars().map(spell).collect::<String>()));
+                ui.line(&Line::new(style, midwatch_protocol::spelt_out(line)));
             }
         }
         Ok(Exit::Success)

@@ -37,6 +37,7 @@ mod run;
 mod show;
 mod trust;
 mod wait;
+mod web;
 
 use midwatch_supervisor::Result;
 
@@ -88,6 +89,8 @@ commands! {
     Deny(answer::Deny),
     /// Show all that waits for you, most urgent first
     Report(report::Report),
+    /// Serve the live board as a web page, and print a link that signs you in
+    Web(web::Web),
     /// Show what a task changed
     Diff(diff::Diff),
     /// Merge tasks' branches, checking each merged result first

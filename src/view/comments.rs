@@ -20,7 +20,7 @@ pub fn print(ui: &Ui, format: Format, comments: &[Placed]) {
     }
 }
 
-fn text(comment: &Placed) -> Line {
+pub fn text(comment: &Placed) -> Line {
     let place = comment.line.map_or(" (orphaned)".into(), |line| format!(":{line}"));
     let mut body = Line::new(DIM, &comment.quote)
         .with_margin(&Line::new(DIM, "| "))

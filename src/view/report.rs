@@ -1,7 +1,7 @@
 //! The report's words, which every format shares, and its form on a terminal.
 
 use midwatch_protocol::{Step, TaskId, last_lines, one_line};
-use midwatch_supervisor::morning::{Check, Group, Item, Report};
+use midwatch_supervisor::morning::{Acceptance, Check, Group, Item, Landed, Report};
 
 use super::{cost, count, duration};
 use crate::ui::{BAD, BOLD, BUSY, DIM, GOOD, Line, PLAIN, WARN};
@@ -116,5 +116,30 @@ pub fn whole_group(group: Group) -> Option<&'static str> {
         Group::Ready => Some("midwatch accept --verified"),
         Group::NothingToDo => Some("midwatch report --clear"),
         _ => None,
+    }
+}
+
+pub fn acceptance(Acceptance { id, title, landed }: &Acceptance) -> Line {
+    let offer = |fix: &Option<TaskId>| match fix {
+        Some(fix) => format!("\n  nothing was merged; task {fix} is queued to mend it"),
+        None => format!("\n  nothing was merged; `midwatch accept {id} --fix` queues a task to mend it"),
+    };
+    let line = Line::new(BOLD, format!("task {id} "));
+    match landed {
+        Landed::Merged { target, commit, verified } => line
+            .and(GOOD, format!("merged into {target} as {commit:.8}"))
+            .and(WARN, if *verified { "" } else { " with no check" })
+            .and(PLAIN, format!(": {title}")),
+        Landed::AlreadyMerged { target } => line.and(GOOD, format!("is in {target} already")),
+        Landed::PullRequest { url, .. } => line.and(GOOD, "is a pull request: ").and(PLAIN, url),
+        Landed::Conflict { target, files, fix } => line
+            .and(BAD, format!("conflicts with {target}"))
+            .and(PLAIN, format!(" in {}{}", files.join(", "), offer(fix))),
+        Landed::Red { target, check, fix } => line
+            .and(BAD, format!("fails on top of {target}"))
+            .and(PLAIN, format!(": {}\n", check.command))
+            .then(Line::new(DIM, &check.output).with_margin(&Line::plain("    ")))
+            .and(PLAIN, offer(fix)),
+        Landed::Refused { why } => line.and(BAD, "was not accepted: ").and(PLAIN, why),
     }
 }

@@ -1,4 +1,5 @@
 mod model;
+mod page;
 mod scene;
 mod site;
 mod terminal;
@@ -6,6 +7,7 @@ mod terminal;
 use std::time::{Duration, Instant};
 
 pub use model::*;
+pub use page::*;
 pub use scene::*;
 pub use serde_json::{Value, json};
 pub use site::*;

@@ -82,6 +82,9 @@ CREATE INDEX dependencies_after ON dependencies (after_id);
 
 CREATE TABLE journal (task_id INTEGER NOT NULL, seq INTEGER NOT NULL, at INTEGER NOT NULL, event TEXT NOT NULL);
 CREATE UNIQUE INDEX journal_order ON journal (task_id, seq);
+-- When each task ran, without a walk through all that it said.
+CREATE INDEX journal_stints ON journal (task_id, seq)
+    WHERE substr(event, 1, 17) IN ('{"type":"started"', '{"type":"stopped"');
 
 -- Messages for a task that it has not read yet.
 CREATE TABLE inbox (id INTEGER PRIMARY KEY, task_id INTEGER NOT NULL, text TEXT NOT NULL);

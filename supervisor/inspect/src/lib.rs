@@ -3,7 +3,7 @@
 
 pub mod anchor;
 mod chunks;
-mod diff;
+pub mod diff;
 mod flags;
 mod schema;
 

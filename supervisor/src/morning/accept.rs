@@ -48,6 +48,12 @@ pub enum Landed {
     Refused { why: String },
 }
 
+impl Landed {
+    pub fn is_in(&self) -> bool {
+        matches!(self, Self::Merged { .. } | Self::AlreadyMerged { .. } | Self::PullRequest { .. })
+    }
+}
+
 pub struct MergeQueue<'a> {
     home: &'a Home,
     store: &'a Store,

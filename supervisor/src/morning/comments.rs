@@ -5,14 +5,15 @@ use std::path::Path;
 
 use midwatch_inspect::anchor;
 use midwatch_isolation::{Change, Repository};
-use midwatch_protocol::{Comment, CommentKind, CommentReply, CommentStatus, Remark, TaskId};
+use midwatch_protocol::{Comment, CommentKind, CommentReply, CommentStatus, Op, Remark, TaskId};
 use midwatch_queue::Store;
 use serde::Serialize;
 
 use super::work::{diff, no_change};
-use crate::{Home, Result};
+use crate::{Error, Home, Result};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
+const MAX_COMMENT_BYTES: usize = 4000;
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Placed {
@@ -105,4 +106,34 @@ pub fn comments(home: &Home, store: &Store, dir: &Path, task: Option<TaskId>) ->
     let (subject, all) = (subject(&repository, task)?, store.comments(repository.common_dir())?);
     Tree::new(&repository, &commit)
         .place_all(all.into_iter().filter(|comment| comment.remark.subject == subject))
+}
+
+/// The user's own comment on a line of a task's branch.
+pub fn add_comment(
+    home: &Home,
+    store: &Store,
+    id: TaskId,
+    (path, line): (String, usize),
+    kind: CommentKind,
+    body: String,
+) -> Result<()> {
+    if body.trim().is_empty() || body.len() > MAX_COMMENT_BYTES {
+        return Err(Error::Input(format!(
+            "a comment must say something, in at most {MAX_COMMENT_BYTES} bytes"
+        )));
+    }
+    let diff = diff(home, store, id)?.ok_or_else(|| no_change(id))?;
+    let mut tree = Tree::new(&diff.repository, &diff.tip);
+    let is_changed = diff.files.iter().any(|file| file.path == path);
+    let text = if is_changed { tree.text(&path)?.unwrap_or_default() } else { "" };
+    let quote =
+        line.checked_sub(1).and_then(|at| text.lines().nth(at)).filter(|text| !text.trim().is_empty());
+    let quote = quote.ok_or_else(|| {
+        Error::Input(format!(
+            "the files that task {id} changed have no text at {path}:{line}; choose another line"
+        ))
+    })?;
+    let (subject, anchor) = (subject(&diff.repository, Some(id))?, anchor::attach(text, line, quote));
+    let remarks = vec![Remark { subject, commit: diff.tip.clone(), path, anchor, kind, body }];
+    super::record(home, store, &[Op::Comment { repository: diff.repository.common_dir().into(), remarks }])
 }

@@ -16,7 +16,7 @@ use midwatch_protocol::{Decision, Op, Review, TaskId};
 use midwatch_queue::Store;
 
 pub use self::accept::{AcceptOptions, Acceptance, Landed, MergeQueue};
-pub use self::comments::{Placed, comments};
+pub use self::comments::{Placed, add_comment, comments};
 pub use self::report::{Check, Group, Item, Report, Size, item, report};
 pub use self::review::{ReviewPlan, Reviewed};
 pub(crate) use self::work::foundations;

@@ -1,0 +1,6 @@
+//! `midwatch web`.
+
+mod api;
+mod browser;
+mod guards;
+mod streams;
