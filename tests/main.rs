@@ -35,5 +35,6 @@ mod schedules;
 mod secrets;
 mod subtasks;
 mod third_party;
+mod top;
 mod web;
 mod web_tools;

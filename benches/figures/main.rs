@@ -5,6 +5,8 @@
 #[cfg(target_os = "linux")]
 mod agent;
 #[cfg(target_os = "linux")]
+mod board;
+#[cfg(target_os = "linux")]
 mod chat;
 #[cfg(target_os = "linux")]
 mod large;
@@ -16,13 +18,16 @@ mod night;
 mod queue;
 #[cfg(target_os = "linux")]
 #[path = "../../tests/support/mod.rs"]
-#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
 
 #[cfg(target_os = "linux")]
 fn main() {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let groups: &[(&str, fn())] = &[
+        ("board top", board::top),
+        ("board web", board::web),
+        ("board stalled", board::stalled_viewers),
         ("chat", chat::launch),
         ("everyday agent", agent::loop_overhead),
         ("everyday task", agent::queued_task),

@@ -62,7 +62,8 @@ fn passage(entry: &Entry) -> Option<Line> {
     }
     let whole = view::narrate(&entry.event, false)?;
     let cut = whole
-        .pieces().iter()
+        .pieces()
+        .iter()
         .fold(Line::default(), |line, (style, text)| line.and(*style, clipped(text, PIECE_BYTES)));
     Some(cut.and(PLAIN, "\n"))
 }

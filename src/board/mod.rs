@@ -10,9 +10,9 @@ mod review;
 mod task;
 mod timeline;
 
-pub use action::{Action, add};
+pub use action::{Action, Done, add};
 pub use draft::Draft;
-pub use log::page;
+pub use log::{Page, page};
 pub use overview::Overview;
 pub use pulse::Pulse;
 pub use review::Review;

@@ -35,6 +35,7 @@ mod review;
 mod routines;
 mod run;
 mod show;
+mod top;
 mod trust;
 mod wait;
 mod web;
@@ -89,6 +90,8 @@ commands! {
     Deny(answer::Deny),
     /// Show all that waits for you, most urgent first
     Report(report::Report),
+    /// Watch the live board, and do the morning's review with single keys
+    Top(top::Top),
     /// Serve the live board as a web page, and print a link that signs you in
     Web(web::Web),
     /// Show what a task changed

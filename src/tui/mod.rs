@@ -6,3 +6,4 @@ pub mod keys;
 pub mod terminal;
 pub mod text;
 pub mod theme;
+pub mod top;

@@ -12,7 +12,6 @@ use ratatui::crossterm::{cursor, queue, terminal};
 pub enum Layout {
     /// Below what is on the screen, so that the terminal's scrollback works.
     Inline,
-    #[allow(dead_code, reason = "for the board")]
     FullScreen,
 }
 

@@ -56,7 +56,9 @@ export function fill(parent, ...children) {
 export function button(label, press, className = "") {
   const element = make("button", className, label);
   element.type = "button";
-  element.addEventListener("click", async () => {
+  element.addEventListener("click", async (event) => {
+    // The second half of a double click must not approve whatever has come next.
+    if (event.detail > 1 && className === "primary") return;
     element.disabled = true;
     try {
       await press();
@@ -99,6 +101,7 @@ export function notice(text, tone) {
   const element = make("div", `notice ${tone}`, make("p", "", text));
   const close = button("×", () => element.remove(), "quiet");
   element.append(Object.assign(close, { ariaLabel: "Close" }));
+  document.querySelector(".notice.good")?.remove();
   find("#notices", HTMLElement).append(element);
   if (tone === "good") setTimeout(() => element.remove(), 5000);
   return element;

@@ -100,7 +100,7 @@ function listen() {
 /** @param {unknown} error */
 function showTrouble(error) {
   const isSignedOut = error instanceof Refusal && error.status === 401;
-  const words = isSignedOut ? "signed out" : error instanceof Refusal ? "in trouble" : "reconnecting…";
+  const words = isSignedOut ? "signed out" : error instanceof Refusal ? "in trouble" : "offline";
   fill(part("status"), make("span", "pill bad", words));
   if (isSignedOut) {
     open?.close();
@@ -120,7 +120,7 @@ function setSignedIn(isSignedIn) {
 /** @param {Board} board */
 function drawHeader({ supervisor, workers, paused, warnings, lanes }) {
   const busy = supervisor?.busy ?? 0;
-  const words = busy > 0 ? `${busy} of ${workers} busy` : "all quiet";
+  const words = busy > 0 ? `${busy}/${workers} busy` : "all quiet";
   fill(part("status"), make("span", `pill ${paused ? "warn" : busy ? "busy" : "dim"}`, paused ? "paused" : words));
   fill(part("pause"), paused ? "Resume" : "Pause");
   fill(part("warnings"), ...warnings.map((warning) => make("p", "warning", warning)));
