@@ -96,27 +96,31 @@ pub fn web() {
     report_idle_cost("`web` with a viewer", web.child.id());
 }
 
-/// The viewers follow the very task that is timed, and read nothing of it.
+/// The viewers follow the very task that is timed, and have stalled on the first part of its output.
 pub fn stalled_viewers() {
     for viewers in [0, 20] {
         let scene = scene(None);
-        let chatty = "head -c 8000000 /dev/zero | tr '\\0' x | fold";
+        let print = |megabytes: u8| format!("head -c {megabytes}000000 /dev/zero | tr '\\0' x | fold");
         let web = Web::start(&scene, &[]);
         let round = |round: usize| {
-            let id = scene.add(&["--shell", &format!("{}; {chatty}", scene.held(&round.to_string()))]);
+            let id = scene.add(&[
+                "--shell",
+                &format!("{}; {}; {}", print(5), scene.held(&round.to_string()), print(3)),
+            ]);
             scene.wait_for_mark(&format!("{round}-began"));
             let streams: Vec<_> =
                 (0..viewers).map(|_| web.get(&format!("/api/tasks/{id}/stream?after=0"))).collect();
             let top = (viewers > 0).then(|| Terminal::start(&scene, &["top"], (200, 50)));
             top.iter().for_each(|top| top.wait_for("1 running"));
             top.iter().for_each(|top| send(top.pid(), Signal::STOP));
+            std::thread::sleep(Duration::from_secs(4));
             let time = timed(|| (scene.release(&round.to_string()), scene.ok(&["wait", &id])));
             (time, streams, top)
         };
         let rounds: Vec<_> = (0..5).map(round).collect();
         let company = if viewers > 0 { "20 stalled streams and a suspended `top`" } else { "no viewer" };
         report(
-            &format!("A task that prints 8 MB, with {company}"),
+            &format!("A task prints 3 MB more, with {company}"),
             median(rounds.iter().map(|round| round.0)),
         );
         let log = std::fs::metadata(scene.state().join("midwatch.db-wal")).unwrap().len();

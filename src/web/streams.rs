@@ -13,7 +13,6 @@ use futures_util::stream::unfold;
 use midwatch_protocol::{Kind, State as TaskState, TaskId};
 use midwatch_queue::Stretch;
 use midwatch_supervisor::Error;
-use serde_json::json;
 use tokio::sync::{Notify, watch};
 
 use super::api::{Answer, Asked, Bound, Id};
@@ -60,7 +59,7 @@ impl Viewer {
 }
 
 fn named(name: &str, data: impl serde::Serialize) -> Event {
-    Event::default().event(name).retry(RECONNECT).data(json!(data).to_string())
+    Event::default().event(name).retry(RECONNECT).data(serde_json::to_string(&data).unwrap_or_default())
 }
 
 pub async fn changes(State(app): State<Shared>, Extension(pass): Extension<Admitted>) -> Response {

@@ -40,6 +40,9 @@ let changes;
 let epoch = 0;
 let isStale = false;
 let isRefreshing = false;
+let isAwaited = false;
+/** @type {(value?: unknown) => void} */
+let endRest = () => {};
 
 /** One at a time, and a slow answer earns the server a longer rest. */
 async function refresh() {
@@ -47,13 +50,23 @@ async function refresh() {
   if (isRefreshing) return;
   isRefreshing = true;
   while (isStale) {
-    isStale = false;
+    isStale = isAwaited = false;
     const began = performance.now();
     await readAndDraw().catch(showTrouble);
     const rest = Math.min(1000, Math.max(SHORTEST_REST_MS, 2 * (performance.now() - began)));
-    await new Promise((wake) => setTimeout(wake, rest));
+    await new Promise((wake) => {
+      endRest = wake;
+      setTimeout(wake, isAwaited ? 0 : rest);
+    });
   }
   isRefreshing = false;
+}
+
+/** For a person, who should not sit through that rest. */
+function refreshNow() {
+  isAwaited = true;
+  endRest();
+  refresh();
 }
 
 async function readAndDraw() {
@@ -132,7 +145,7 @@ function drawHeader({ supervisor, workers, paused, warnings, lanes }) {
 /** @param {Partial<typeof shown>} change */
 function show(change) {
   Object.assign(shown, { offset: 0 }, change);
-  refresh();
+  refreshNow();
 }
 
 /** @param {Board} board */
@@ -214,12 +227,12 @@ function route() {
     part("task").replaceChildren();
     open = Number.isSafeInteger(id) && id > 0 ? new OpenTask(part("task"), id) : undefined;
   }
-  refresh();
+  refreshNow();
 }
 
 function lookAgain() {
   epoch += 1;
-  refresh();
+  refreshNow();
 }
 
 await takeToken();
@@ -229,7 +242,7 @@ part("accept-ready").addEventListener("click", () => {
   if (confirm("Merge every task that is verified, unflagged and free of conflicts?")) act({ action: "accept_ready" });
 });
 search.addEventListener("input", () => show({}));
-hours.addEventListener("change", refresh);
+hours.addEventListener("change", refreshNow);
 addEventListener("hashchange", route);
 addEventListener("resize", refresh);
 addEventListener("acted", lookAgain);
