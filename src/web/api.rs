@@ -67,8 +67,9 @@ async fn answer<T: Serialize>(
 }
 
 fn understood<T>(parsed: serde_json::Result<T>) -> Result<T> {
-    parsed.map_err(|error| {
-        Error::Input(format!("the body is not as expected: {}", explain_unknown(&error.to_string())))
+    parsed.map_err(|error| match error.is_data() {
+        true => Error::input(explain_unknown(&error.to_string())),
+        false => Error::Input(format!("the body is not JSON: {error}")),
     })
 }
 

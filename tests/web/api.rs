@@ -141,7 +141,7 @@ fn bad_requests_are_explained_and_change_nothing() {
         ("GET /api/tasks?lane=fast", "", 400, "needs_you"),
         ("GET /api/timeline?hours=0", "", 400, "from 1 to"),
         ("GET /api/other", "", 404, "nothing at this address"),
-        ("POST /api/tasks", "{", 400, "not as expected"),
+        ("POST /api/tasks", "{", 400, "not JSON"),
         ("POST /api/tasks", "{}", 400, "`prompt` or `shell`"),
         ("POST /api/tasks", r#"{"shell": " "}"#, 400, "shell command"),
         ("POST /api/tasks", "\u{feff}{\"shell\": \"true\", \"priorty\": \"low\"}", 400, "priority"),

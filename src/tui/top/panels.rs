@@ -94,33 +94,41 @@ pub fn spending_title(timeline: &Timeline) -> String {
     format!("Spending {}", Usd(timeline.spending.iter().map(|cost| cost.0).sum()))
 }
 
-fn entry(name: &str, state: Span<'static>, detail: &str, width: usize, theme: &Theme) -> Line<'static> {
-    let mut line = fit(&Line::raw(name), (width / 2).min(40));
-    line.extend([Span::raw(" "), state, Span::styled(format!("  {detail}"), theme.muted)]);
-    cut(&line, width)
-}
-
-fn or_none(lines: Vec<Line<'static>>, hint: &'static str, theme: &Theme) -> Vec<Line<'static>> {
-    if lines.is_empty() { vec![Line::styled(hint, theme.muted)] } else { lines }
+/// Each is a name, a state and a detail.
+fn table(
+    entries: Vec<(&str, Span<'static>, &str)>,
+    command: &str,
+    width: usize,
+    theme: &Theme,
+) -> Vec<Line<'static>> {
+    let Some(widest) = entries.iter().map(|(name, ..)| Span::raw(*name).width()).max() else {
+        return vec![Line::styled(format!("none; see `midwatch {command}`"), theme.muted)];
+    };
+    let row = |(name, state, detail)| {
+        let mut line = fit(&Line::raw(name), widest.min(width / 2));
+        line.extend([Span::raw("  "), state, Span::styled(format!("  {detail}"), theme.muted)]);
+        cut(&line, width)
+    };
+    entries.into_iter().map(row).collect()
 }
 
 pub fn schedules(overview: &Overview, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let lines = overview.schedules.iter().map(|one| {
+    let entries = overview.schedules.iter().map(|one| {
         let state = match one.paused {
             Some(_) => Span::styled("paused", theme.warn),
             None => Span::raw(one.next_at.map(clock).unwrap_or_default()),
         };
-        entry(&one.name, state, &one.when, width, theme)
+        (&*one.name, state, &*one.when)
     });
-    or_none(lines.collect(), "none; see `midwatch cron`", theme)
+    table(entries.collect(), "cron", width, theme)
 }
 
 pub fn peers(overview: &Overview, width: usize, theme: &Theme) -> Vec<Line<'static>> {
-    let lines = overview.peers.iter().map(|one| {
+    let entries = overview.peers.iter().map(|one| {
         let style = if one.state == "active" { theme.good } else { theme.muted };
-        entry(&one.name, Span::styled(one.state.clone(), style), &one.detail, width, theme)
+        (&*one.name, Span::styled(one.state.clone(), style), &*one.detail)
     });
-    or_none(lines.collect(), "none; see `midwatch peer`", theme)
+    table(entries.collect(), "peer", width, theme)
 }
 
 /// All of it, one below the other.
