@@ -1,6 +1,7 @@
 //! Styled text that is safe to draw, and that fits a width.
 
-use midwatch_protocol::{is_unsafe, printable};
+use midwatch_protocol::printable;
+pub use midwatch_protocol::spelt_out;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span, StyledGrapheme};
 use unicode_width::UnicodeWidthStr;
@@ -20,11 +21,6 @@ pub fn lines<'a>(spans: impl IntoIterator<Item = Span<'a>>) -> Vec<Line<'static>
     }
     done.push(line);
     done
-}
-
-/// Control codes are spelt out, for text that a person must judge as it is.
-pub fn spelt_out(text: &str) -> String {
-    text.chars().map(|c| if is_unsafe(c) { c.escape_unicode().to_string() } else { c.into() }).collect()
 }
 
 /// Breaks after spaces where it can, and never within a character.
