@@ -57,6 +57,24 @@ fn comments_follow_their_text_and_a_dismissed_one_stays_away() {
 }
 
 #[test]
+fn dismissed_comments_reach_later_reviews_and_notes_do_not() {
+    let nit = |line: usize| json!({ "place": { "path": "app.txt", "line": 1, "quote": "new" }, "kind": "style", "body": format!("Nit {line}") });
+    let model = Model::playing([say(&json!({ "comments": Vec::from_iter((1..=5).map(nit)) }).to_string())]);
+    let scene = Scene::with(&model);
+    scene.ok(&["memory", "add", "A private note on each review, diff and comment"]);
+    scene.write("app.txt", "new\n");
+    scene.ok(&["review"]);
+    (1..=5).for_each(|number| drop(scene.ok(&["comments", "dismiss", &number.to_string()])));
+    scene.write("app.txt", "newer\n");
+    scene.ok(&["review"]);
+    let prompt = model.requests()[1].prompt();
+    assert!(
+        prompt.contains("raise style comments only when") && !prompt.contains("private note"),
+        "{prompt}"
+    );
+}
+
+#[test]
 fn all_of_a_large_diff_is_read_within_one_budget() {
     let model = Model::playing([say("{\"comments\": []}")]);
     let scene = Scene::with(&model);

@@ -32,6 +32,7 @@ pub struct Brief {
     pub hints: Vec<String>,
     /// If given, the other tools are refused.
     pub only_tools: Option<Vec<String>>,
+    pub edit_check: Option<std::rc::Rc<dyn crate::EditCheck>>,
 }
 
 impl Brief {
@@ -45,6 +46,7 @@ impl Brief {
             effort: self.effort,
             rules: self.rules.clone(),
             mask: self.mask.clone(),
+            edit_check: self.edit_check.clone(),
             ..Self::default()
         }
     }

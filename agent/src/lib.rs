@@ -30,8 +30,8 @@ pub use host::{Denied, Halt, Host};
 pub use meter::bound as token_bound;
 pub use rules::{RuleError, Rules, Subject};
 pub use tools::{
-    PLANNING, Shelf, Then, Tool, ToolContext, ToolError, ToolOutput, can_wipe_work, check_arguments, count,
-    spec as tool_spec, text,
+    EditCheck, PLANNING, Shelf, Then, Tool, ToolContext, ToolError, ToolOutput, can_wipe_work,
+    check_arguments, count, spec as tool_spec, text,
 };
 
 #[cfg(test)]

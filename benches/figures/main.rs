@@ -13,6 +13,8 @@ mod large;
 #[cfg(target_os = "linux")]
 mod measure;
 #[cfg(target_os = "linux")]
+mod memory;
+#[cfg(target_os = "linux")]
 mod night;
 #[cfg(target_os = "linux")]
 mod queue;
@@ -41,6 +43,7 @@ fn main() {
         ("large repository", large::repository),
         ("large file", large::file),
         ("large journal", large::journal),
+        ("memory", memory::large),
         ("start-up", queue::start_up),
     ];
     println!("| Figure | Measured |\n|---|---|");

@@ -2,6 +2,13 @@
 
 use std::borrow::Cow;
 
+/// A regular expression for the start of the keys that well-known services issue.
+pub const KEY_SHAPES: &str = concat!(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY|\b(AKIA|ASIA)[0-9A-Z]{16}\b|\bgh[pousr]_[0-9A-Za-z]{30}",
+    r"|\bgithub_pat_\w{30}|\bglpat-[0-9A-Za-z_-]{20}|\bxox[abprs]-[0-9A-Za-z-]{10}|\bAIza[0-9A-Za-z_-]{35}",
+    r"|\b[sr]k_live_\w{16}|\bsk-[a-z0-9-]*[0-9A-Za-z_]{20}|\bnpm_[0-9A-Za-z]{36}",
+);
+
 /// Shorter values are too likely to be ordinary words.
 const SHORTEST: usize = 8;
 

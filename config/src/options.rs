@@ -29,6 +29,9 @@ pub struct TaskOptions {
     /// How hard the model thinks: low, medium, high, xhigh or max
     #[arg(long)]
     pub effort: Option<Effort>,
+    /// minimal, strict-style, architecture-first, test-first, safety-first, refactor-heavy or off [default: auto]
+    #[arg(long)]
+    pub style: Option<crate::Style>,
     /// Send nothing to a model outside this machine
     #[arg(long, num_args = 0, default_missing_value = "true")]
     pub local_only: Option<bool>,
@@ -151,7 +154,7 @@ impl TaskOptions {
                 }
             })+ };
         }
-        fill!(title model effort local_only priority at deadline key setup verify budget max_turns timeout);
+        fill!(title model effort style local_only priority at deadline key setup verify budget max_turns timeout);
         fill!(agent goal_model retries network read_only sandbox repo base with_changes in_place on);
         join!(after tag read write copy label);
         if self.fallback.is_empty() {

@@ -8,7 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::{
-    Effort, Hours, JobOptions, Network, Priority, Settings, Span, Switch, TaskOptions, Usd, WebhookShape,
+    Effort, Hours, JobOptions, Network, Priority, Settings, Span, Style, Switch, TaskOptions, Usd,
+    WebhookShape,
 };
 
 pub fn settings_schema() -> Value {
@@ -62,5 +63,6 @@ written_as! {
     Switch: { "enum": ["on", "off", true, false] },
     Priority: { "enum": Priority::ALL },
     Effort: { "enum": Effort::ALL },
+    Style: { "enum": Style::ALL },
     WebhookShape: { "enum": WebhookShape::ALL },
 }

@@ -79,6 +79,8 @@ pub(crate) fn keep_what_tightens(table: &mut Table, wanted: &Settings, current: 
         "limits.task_tokens" => wanted.limits.task_tokens <= current.limits.task_tokens,
         "limits.daily_tokens" => wanted.limits.daily_tokens <= current.limits.daily_tokens,
         "limits.verify_rounds" => wanted.limits.verify_rounds <= current.limits.verify_rounds,
+        "memory.enabled" => !wanted.memory.enabled,
+        "memory.taste" => !wanted.memory.taste,
         "limits.auto_resume" => !wanted.limits.auto_resume,
         _ => false,
     };

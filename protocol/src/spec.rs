@@ -74,6 +74,8 @@ pub struct AgentWork {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other_agent: Option<midwatch_config::OtherAgent>,
     pub effort: Option<Effort>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub style: Option<midwatch_config::Style>,
     pub local_only: bool,
     /// Whether the title is ours to improve with the title model.
     pub untitled: bool,

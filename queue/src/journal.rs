@@ -79,6 +79,20 @@ impl Store {
         Ok(self.value("SELECT max(seq) FROM journal WHERE task_id = ?", [id])?.unwrap_or(0))
     }
 
+    /// The prompt with its context, as the model was given it.
+    pub fn first_message(&self, id: TaskId) -> Result<Option<String>> {
+        let sql = r#"SELECT event ->> 'text' FROM journal WHERE task_id = ? AND substr(event, 1, 14) = '{"type":"user"'
+            AND event ->> 'from' = 'task' ORDER BY seq LIMIT 1"#;
+        self.value(sql, [id])
+    }
+
+    /// Each task that is not removed, with a text that changes whenever the task does.
+    pub fn task_stamps(&self) -> Result<Vec<(TaskId, String)>> {
+        let sql = "SELECT id, concat_ws(' ', created_at, (SELECT max(seq) FROM journal WHERE task_id = tasks.id),
+            (SELECT max(id) FROM ops WHERE task_id = tasks.id), length(title)) FROM tasks WHERE removed_at IS NULL";
+        self.rows(sql, [])
+    }
+
     /// The newest entry whose `type` is `kind`.
     pub fn last_entry(&self, id: TaskId, kind: &str) -> Result<Option<Entry>> {
         let mut statement = self.statement(

@@ -92,6 +92,12 @@ impl Store {
         })
     }
 
+    /// A comment's repository, and what it says.
+    pub fn remark(&self, id: i64) -> Result<Option<(std::path::PathBuf, Remark)>> {
+        let row: Option<(String, _)> = self.row("SELECT project, remark FROM comments WHERE id = ?", [id])?;
+        Ok(row.map(|(repository, Json(remark))| (repository.into(), remark)))
+    }
+
     pub fn comments(&self, project: &Path) -> Result<Vec<Comment>> {
         let sql = "SELECT id, status, at, remark FROM comments WHERE project = ? ORDER BY id";
         let reply = |(Time(at), author, status, text): (_, _, Option<Word<_>>, _)| CommentReply {

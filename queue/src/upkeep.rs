@@ -35,16 +35,21 @@ impl Store {
         self.rows(sql, [])
     }
 
-    /// Forgets tasks that ended by `before`, and removed ones past their restore window. Spending stays
-    /// in the daily totals. A task with a folder, or that an unfinished task comes after, is kept.
-    pub fn purge(&self, before: Timestamp, now: Timestamp) -> Result<usize> {
+    /// Tasks that ended by `before`, and removed ones past their restore window. A task with a folder, or that an
+    /// unfinished task comes after, is not among them.
+    pub fn purgeable(&self, before: Timestamp, now: Timestamp) -> Result<Vec<TaskId>> {
         let old = "SELECT id FROM tasks WHERE ended_at IS NOT NULL AND NOT has_folder
             AND iif(removed_at IS NULL, ended_at <= ?1, removed_at <= ?2)
             AND NOT EXISTS (SELECT 1 FROM tasks child WHERE child.parent_id = tasks.id)
             AND id NOT IN (SELECT parent_id FROM routines WHERE parent_id IS NOT NULL AND removed_at IS NULL)
             AND NOT EXISTS (SELECT 1 FROM dependencies JOIN tasks t ON t.id = task_id WHERE after_id = tasks.id AND t.ended_at IS NULL)";
+        self.values(old, [Time(before), Time(now - RESTORE_WINDOW)])
+    }
+
+    /// Forgets the purgeable tasks. Spending stays in the daily totals.
+    pub fn purge(&self, before: Timestamp, now: Timestamp) -> Result<usize> {
         self.write(|| {
-            let ids: Vec<TaskId> = self.values(old, [Time(before), Time(now - RESTORE_WINDOW)])?;
+            let ids = self.purgeable(before, now)?;
             ids.iter().try_for_each(|id| self.erase(*id))?;
             self.exec("DELETE FROM tickets WHERE at <= ?", [Time(now - Duration::from_secs(3600))])?;
             self.exec("DELETE FROM runs WHERE at <= ? AND (task_id IS NULL OR task_id NOT IN (SELECT id FROM tasks))", [Time(before)])?;

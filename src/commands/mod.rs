@@ -24,6 +24,7 @@ mod login;
 mod logs;
 mod man;
 mod mcp;
+mod memory;
 mod models;
 mod notify;
 mod on;
@@ -34,7 +35,9 @@ mod report;
 mod review;
 mod routines;
 mod run;
+mod search;
 mod show;
+mod taste;
 mod top;
 mod trust;
 mod wait;
@@ -106,6 +109,12 @@ commands! {
     Comments(review::Comments),
     /// Print a task's conversation as Markdown or JSON Lines, or write its patch
     Export(diff::Export),
+    /// Search all past tasks and conversations
+    Search(search::Search),
+    /// Add, search and forget the notes that tasks are given
+    Memory(memory::Memory),
+    /// Show and teach the rules and the working style learnt from your reviews
+    Taste(taste::Taste),
     /// End tasks, keeping their work on a branch
     Stop(change::Stop),
     /// Take a task up again from where it stopped

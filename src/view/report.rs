@@ -41,6 +41,7 @@ pub fn figures(item: &Item) -> String {
     let size =
         item.diff.map(|size| format!("{} +{} -{}", count(size.files, "file"), size.added, size.removed));
     let parts = size.into_iter().chain([cost(&item.task), duration(item.task.running_ms)]);
+    let parts = parts.chain(item.style.map(|style| format!("style {style}")));
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
 }
 

@@ -49,3 +49,12 @@ impl From<midwatch_agent::Halt> for Error {
         Self::Failed(halt.0)
     }
 }
+
+impl From<midwatch_memory::Error> for Error {
+    fn from(error: midwatch_memory::Error) -> Self {
+        match error {
+            midwatch_memory::Error::Refused(why) => Self::Input(why),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}

@@ -12,6 +12,7 @@ mod launch;
 mod link;
 mod locks;
 mod log;
+pub mod memory;
 pub mod morning;
 mod notifications;
 mod ops;

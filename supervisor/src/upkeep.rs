@@ -58,6 +58,7 @@ pub fn collect_garbage(home: &Home, store: &Store, limits: &Limits, checkout_age
     for name in file_names(&trash) {
         remove_tree(&trash.join(&name)).map_err(Error::io(format!("empty {}", trash.display())))?;
     }
+    crate::memory::forget_tasks(home, &store.purgeable(now - limits.keep_tasks.0, now)?)?;
     swept.tasks = store.purge(now - limits.keep_tasks.0, now)?;
     locks::sweep(paths);
     Ok(swept)

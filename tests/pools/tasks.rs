@@ -122,3 +122,21 @@ fn only_a_paired_key_can_send_ops() {
     desk.ok(&["pool", "unpair", "ci", &key]);
     assert_has(send(&["list"]).exits(2).stderr, "not paired");
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_teammates_task_neither_reads_nor_writes_memory() {
+    let search = call("memory_search", json!({ "query": "parser" }));
+    let (server, model) = (Server::new(), Model::playing([search, say("Done.")]));
+    let (ci, member) =
+        (submitter(&server.url), join(Scene::with(&model), &server.url, "one", &["--budget", "1"]));
+    for scene in [&ci, &member] {
+        scene.ok(&["memory", "add", "--global", "The parser is private"]);
+        scene.ok(&["taste", "learn", "--global", "Keep it private"]);
+    }
+    assert!(!ci.first_message(&model, &["--on", "pool:ci", "Fix the parser"]).contains("private"));
+    assert_results(&model, &["There is no tool"]);
+    let notes = member.program("find", &[".", "-path", "*/memory/*.md"]).current_dir(member.state()).spawn();
+    assert_eq!(Ran::of(notes.unwrap()).stdout.lines().count(), 1);
+    assert_eq!(member.ok(&["search", "parser", "--json"]).json(), json!([]));
+}

@@ -212,6 +212,13 @@ impl Scene {
         self.task(id)
     }
 
+    /// Sees a task through, and returns the first thing that its model was told.
+    #[track_caller]
+    pub fn first_message(&self, model: &Model, arguments: &[&str]) -> String {
+        self.finish(&self.add(arguments), 0);
+        model.requests().last().unwrap().prompt()
+    }
+
     pub fn task(&self, id: &str) -> Value {
         self.ok(&["show", id, "--json"]).json()
     }

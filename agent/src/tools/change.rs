@@ -17,6 +17,22 @@ const LARGEST_EDIT: u64 = 256 << 20;
 const NEAREST_BYTES: usize = 3000;
 const BOM: &str = "\u{feff}";
 
+/// Has a say in what `write` and `edit` put into a file.
+pub trait EditCheck {
+    /// Why `new` must not take the place of `old`, which is read only when asked for.
+    fn objection(&self, path: &str, old: &dyn Fn() -> String, new: &str) -> Option<String>;
+}
+
+fn check(
+    context: &ToolContext<'_>,
+    path: &str,
+    old: &dyn Fn() -> String,
+    new: &str,
+) -> Result<(), ToolError> {
+    let objection = context.agent.brief.edit_check.as_ref().and_then(|check| check.objection(path, old, new));
+    objection.map_or(Ok(()), |why| Err(ToolError::Failed(format!("{path} is unchanged: {why}"))))
+}
+
 pub(super) struct Write(ToolSpec);
 
 impl Write {
@@ -37,6 +53,12 @@ impl Tool for Write {
     }
 
     async fn run(&self, arguments: Value, context: &ToolContext<'_>) -> Result<ToolOutput, ToolError> {
+        let (files, path) = (context.files().await?, text(&arguments, "path"));
+        let old = || {
+            let file = files.open(Path::new(path)).ok();
+            file.and_then(|file| std::io::read_to_string(file.take(LARGEST_EDIT)).ok()).unwrap_or_default()
+        };
+        check(context, path, &old, text(&arguments, "content"))?;
         context
             .with_files(move |files| write(files, text(&arguments, "path"), text(&arguments, "content")))
             .await
@@ -88,6 +110,12 @@ impl Tool for Edit {
     }
 
     async fn run(&self, arguments: Value, context: &ToolContext<'_>) -> Result<ToolOutput, ToolError> {
+        check(
+            context,
+            text(&arguments, "path"),
+            &|| text(&arguments, "old").into(),
+            text(&arguments, "new"),
+        )?;
         let mask = context.mask.clone();
         context.with_files(move |files| edit(files, &arguments, &mask)).await
     }

@@ -18,6 +18,7 @@ use midwatch_isolation::{FileError, Files, Sandbox};
 use midwatch_protocol::{Image, Question, ToolSpec, printable};
 use serde_json::{Value, json};
 
+pub use self::change::EditCheck;
 pub use self::schema::check as check_arguments;
 pub use self::shelf::Shelf;
 pub use self::shell::can_wipe_work;

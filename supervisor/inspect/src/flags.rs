@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use midwatch_config::KEY_SHAPES;
 use midwatch_isolation::{Change, ChangeStatus};
 use midwatch_protocol::one_line;
 use regex::Regex;
@@ -20,7 +21,7 @@ impl Pattern {
 }
 
 macro_rules! patterns {
-    ($($name:ident = $($part:literal)|+;)+) => {
+    ($($name:ident = $($part:tt)|+;)+) => {
         $(static $name: Pattern = Pattern(LazyLock::new(|| {
             Regex::new(&[$($part),+].join("|").replace(r"\b", r"(?-u:\b)").replace(r"\w", "[0-9A-Za-z_]")).ok()
         }));)+
@@ -51,9 +52,7 @@ patterns! {
     MANIFEST = r"(^|/)(package\.json|Cargo\.toml|pyproject\.toml|setup\.cfg|pom\.xml|build\.gradle(\.kts)?)$";
     RUNNER_SETTING = r#""(pre|post)?(test|lint|check)[^"]*"\s*:"# | r"^\s*(test|doctest|autotests|harness|default-members)\s*="
         | r"\b(addopts|testpaths|norecursedirs|python_files|skipTests|ignoreFailures|testPathIgnorePatterns)\b";
-    SECRET = r"-----BEGIN [A-Z ]*PRIVATE KEY" | r"\b(AKIA|ASIA)[0-9A-Z]{16}\b" | r"\bgh[pousr]_[0-9A-Za-z]{30}"
-        | r"\bgithub_pat_\w{30}" | r"\bglpat-[0-9A-Za-z_-]{20}" | r"\bxox[abprs]-[0-9A-Za-z-]{10}" | r"\bAIza[0-9A-Za-z_-]{35}"
-        | r"\b[sr]k_live_\w{16}" | r"\bsk-[a-z0-9-]*[0-9A-Za-z_]{20}" | r"\bnpm_[0-9A-Za-z]{36}"
+    SECRET = KEY_SHAPES
         | r#"(?i-u:secret|token|passw(or)?d|api_?key)\w*['"]?\s*[:=]\s*['"][A-Za-z+/_-]*[0-9][0-9A-Za-z+/_=-]{15,}['"]"#;
     SECRET_FILE = r"(^|/)(\.env(\.(local|prod|production))?|id_(rsa|ecdsa|ed25519)|\.netrc|\.pypirc)$" | r"\.(p12|pfx|jks)$";
     CONFLICT_MARKER = r"^(<{7}|>{7}) ";

@@ -26,7 +26,9 @@ use crate::{Error, Home, Result, ops};
 /// Applies ops as the user, all or none. They start no work, so they need no supervisor.
 pub fn record(home: &Home, store: &Store, ops: &[Op]) -> Result<()> {
     let apply = |op| ops::apply(store, op, &home.person(), &Env::default(), Timestamp::now()).map(drop);
-    Ok(store.write_durably(|| ops.iter().try_for_each(apply))?)
+    store.write_durably(|| ops.iter().try_for_each(apply))?;
+    ops.iter().for_each(|op| crate::memory::learn(home, store, op));
+    Ok(())
 }
 
 /// The branch is kept.

@@ -57,6 +57,8 @@ pub struct Item {
     pub conflicts_with: Vec<TaskId>,
     /// The tasks that it builds on, which must be accepted first.
     pub stacked_on: Vec<TaskId>,
+    /// The working style that it was given.
+    pub style: Option<midwatch_config::Style>,
     pub notes: Vec<String>,
     /// The command to type.
     pub next: String,
@@ -168,6 +170,8 @@ impl Survey<'_> {
         };
         let mut item = Item {
             group: Group::NothingToDo,
+            style: store.first_message(id)?.as_deref().and_then(midwatch_memory::style_in),
+            notes: crate::memory::wishes(self.home, &task),
             task,
             diff: None,
             check,
@@ -175,7 +179,6 @@ impl Survey<'_> {
             base_conflicts: Vec::new(),
             conflicts_with: Vec::new(),
             stacked_on: Vec::new(),
-            notes: Vec::new(),
             next: String::new(),
         };
         // One repository that has gone must not hide the rest of the night.

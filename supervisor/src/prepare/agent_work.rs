@@ -52,6 +52,7 @@ impl Preparer<'_> {
             prompt,
             attachments,
             effort: options.effort,
+            style: options.style,
             local_only: options.local_only == Some(true),
             untitled: options.title.is_none(),
             setup: command("setup command", &options.setup)?,

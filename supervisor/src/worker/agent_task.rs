@@ -132,6 +132,7 @@ pub async fn run(job: &Job<'_>, work: &AgentWork) -> Result<Release> {
     let Findings { message, verified, doubt } = task.findings.take();
     flags.extend(doubt);
     flags.extend(workspace.close().await);
+    super::memory::leave_note(job, &settings, &release, verified)?;
     job.seat.store.note_result(job.lease, message.as_deref(), verified, &flags)?;
     Ok(release)
 }
@@ -146,6 +147,7 @@ impl AgentTask<'_> {
             Ok(models) => models,
             Err(release) => return Ok(release),
         };
+        let recall = super::memory::Recall::begin(job, self.work, self.settings)?;
         self.improve_title(&catalog, gate).await?;
         workspace.open().await?;
         if let Some(output) = workspace.set_up().await? {
@@ -159,7 +161,7 @@ impl AgentTask<'_> {
         workspace.snapshot().await?;
 
         if let Some(agent) = &self.work.other_agent {
-            return self.hand_over(agent, gate, &catalog).await;
+            return self.hand_over(agent, recall, gate, &catalog).await;
         }
         let desk = Desk::new(job);
         let mut brief = self.brief()?;
@@ -180,7 +182,9 @@ impl AgentTask<'_> {
         if let Some(why) = gate.hooks.begin(gate, &mut brief).await? {
             return Ok(job.fail(&why));
         }
-        let mut agent = Agent::new(gate, workspace.sandbox().await?, models, brief);
+        let sandbox = workspace.sandbox().await?;
+        recall.add_to(&mut brief).await?;
+        let mut agent = Agent::new(gate, sandbox, models, brief);
         let mut rounds = Rounds::default();
         for entry in job.seat.store.journal(job.id(), 0) {
             let event = entry?.event;

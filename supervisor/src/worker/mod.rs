@@ -9,6 +9,7 @@ mod gate;
 mod goal;
 mod hooks;
 mod job;
+mod memory;
 mod other_agent;
 mod policy;
 mod rehearsal;

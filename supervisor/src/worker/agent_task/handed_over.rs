@@ -12,12 +12,14 @@ use serde_json::json;
 
 use super::{AgentTask, Gate, Rounds};
 use crate::Result;
+use crate::worker::memory::Recall;
 use crate::worker::other_agent;
 
 impl AgentTask<'_> {
     pub(super) async fn hand_over(
         &self,
         agent: &OtherAgent,
+        recall: Recall<'_>,
         gate: &Gate<'_>,
         catalog: &Catalog<'_>,
     ) -> Result<Release> {
@@ -26,6 +28,7 @@ impl AgentTask<'_> {
             return Ok(job.fail(&why));
         }
         let (store, sandbox) = (job.seat.store, workspace.sandbox().await?);
+        recall.add_to(&mut brief).await?;
         let attachments =
             brief.attachments.iter().map(|item| as_data(&item.source, &item.text, sandbox.files()));
         let check =
