@@ -9,6 +9,7 @@ mod follow;
 mod tui;
 mod ui;
 mod view;
+mod voice;
 mod web;
 
 use std::process::ExitCode;

@@ -60,3 +60,23 @@ fn ollama() {
 fn llama_server() {
     four_of_five_pass(&scene_for("llama.cpp", "LLAMA_CPP_BASE_URL"));
 }
+
+#[test]
+#[ignore = "needs flite, and a Whisper server at WHISPER_BASE_URL"]
+fn whisper() {
+    let mut scene = Scene::new();
+    scene.set("WHISPER_BASE_URL", &std::env::var("WHISPER_BASE_URL").expect("set WHISPER_BASE_URL"));
+    scene.ok(&["pause"]);
+    (0..7).for_each(|_| drop(scene.add(&["--shell", "true"])));
+    let synthesise = ["-voice", "slt", "-t", "Stop task seven.", "-o", "../clip.wav"];
+    Ran::of(scene.program("flite", &synthesise).spawn().unwrap()).exits(0);
+    // The clip's samples stand in for a microphone, so that the WAV file which the server reads is ours.
+    scene.configure(
+        "voice = { model = 'whisper/whisper-1', language = 'en', recorder = ['tail', '-c', '+45', '../clip.wav'] }\n\
+         [providers.whisper]",
+    );
+    let mut terminal = Terminal::start(&scene, &["add", "--voice", "--local-only"], (100, 24));
+    terminal.type_in("\n");
+    assert_eq!(terminal.exit_code(), 0);
+    assert_eq!([&scene.task("6")["state"], &scene.task("7")["state"]], ["pending", "cancelled"]);
+}

@@ -38,5 +38,6 @@ mod subtasks;
 mod taste;
 mod third_party;
 mod top;
+mod voice;
 mod web;
 mod web_tools;

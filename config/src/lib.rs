@@ -22,6 +22,7 @@ mod tools;
 mod trust;
 mod tui;
 mod units;
+mod voice;
 mod words;
 
 pub use env::{Env, looks_secret};
@@ -46,4 +47,5 @@ pub use tools::{LanguageServerSettings, SearchSettings};
 pub use trust::{ProjectFile, revoke_trust, trust};
 pub use tui::{Keys, TuiSettings};
 pub use units::{Scalar, Span, Usd};
+pub use voice::VoiceSettings;
 pub use words::{Effort, Priority, Switch};

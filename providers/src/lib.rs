@@ -15,4 +15,4 @@ pub use catalog::{Catalog, ListSource, ListedModel, ModelList, ProviderStatus, R
 pub use fault::{Fault, FaultKind};
 pub use model::{Delta, Model, Provider, Request};
 pub use price::{LongPrompt, Price, Pricing};
-pub use transport::{Route, is_loopback, post, read_up_to, root_cause};
+pub use transport::{Route, Transcriber, is_loopback, post, read_up_to, root_cause};

@@ -8,7 +8,9 @@ use midwatch_supervisor::{Draft, Mode, Preparer, Result};
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::follow::{Reader, Showing};
+use crate::ui::Line;
 use crate::view;
+use crate::voice::{self, Heard};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true))]
@@ -22,6 +24,12 @@ pub struct Add {
     /// Queue a batch from JSON Lines, TOML or a Markdown checklist, all or none; --budget then caps the whole batch
     #[arg(long, group = "what", conflicts_with_all = ["key", "title"])]
     file: Option<PathBuf>,
+    /// Speak the prompt or a command such as "stop task seven", or take it from an audio file
+    #[arg(long, group = "what", value_name = "FILE", conflicts_with = "dry_run")]
+    voice: Option<Option<PathBuf>>,
+    /// Queue a spoken prompt without asking
+    #[arg(long, conflicts_with_all = ["prompt", "shell", "file"])]
+    yes: bool,
     /// Queue a batch with a task for each matching file, which {file} stands for
     #[arg(long, value_name = "GLOB", conflicts_with_all = ["file", "key", "title"])]
     each: Option<String>,
@@ -37,7 +45,14 @@ pub struct Add {
 
 impl Add {
     pub fn run(self, context: &Context) -> Result<Exit> {
-        let (Self { prompt, shell, file, each, dry_run, wait, mut options }, ui) = (self, context.ui);
+        let (Self { mut prompt, shell, file, voice, yes, each, dry_run, wait, mut options }, ui) =
+            (self, context.ui);
+        if let Some(clip) = voice {
+            match spoken(context, clip, yes, options.local_only == Some(true))? {
+                Ok(text) => prompt = Some(text),
+                Err(exit) => return Ok(exit),
+            }
+        }
         let names_a_batch = |word: &&String| {
             !word.contains(' ')
                 && [".md", ".toml", ".jsonl"].iter().any(|end| word.ends_with(end))
@@ -93,4 +108,28 @@ impl Add {
             _ => super::wait::wait_for(context, &ids, None),
         }
     }
+}
+
+/// The prompt to queue, or how to exit when there is none.
+fn spoken(
+    context: &Context,
+    clip: Option<PathBuf>,
+    yes: bool,
+    local_only: bool,
+) -> Result<Result<String, Exit>> {
+    let (kind, text, exit, said) = match voice::listen(context, clip.as_deref(), local_only)? {
+        Heard::Done(done) => ("done", done.clone(), Exit::Success, done),
+        Heard::Draft(draft) if yes => return Ok(Ok(draft)),
+        Heard::Draft(draft) => match voice::confirm(context, draft.clone())? {
+            Some(prompt) => return Ok(Ok(prompt)),
+            None => {
+                ("draft", draft, Exit::NeedsPerson, "nothing was queued; --yes queues a draft unasked".into())
+            }
+        },
+    };
+    if context.ui.wants_json() {
+        context.ui.json(&serde_json::json!({ "type": kind, "text": text }));
+    }
+    context.ui.progress(&Line::plain(said));
+    Ok(Err(exit))
 }

@@ -22,7 +22,7 @@ use crate::script::Script;
 use crate::transport::local::{self, Served};
 use crate::transport::{AwsKeys, Endpoint, Remote};
 use crate::wire::{Dialect, Host};
-use crate::{FaultKind, Model, Pricing};
+use crate::{FaultKind, Model, Pricing, Transcriber};
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(4);
 const LIST_DEADLINE: Duration = Duration::from_secs(20);
@@ -59,6 +59,14 @@ impl<'a> Catalog<'a> {
         let endpoint = provider.endpoint()?;
         let no_default = || ResolveError::NoDefaultModel { provider: provider.id.into() };
         self.model(&provider, endpoint, id.or(provider.default_model()).ok_or_else(no_default)?)
+    }
+
+    /// `PROVIDER/MODEL` that turns speech into text. Finds the key; uses no network.
+    pub fn transcriber(&self, name: &str) -> Result<Transcriber, ResolveError> {
+        let (provider, id) = split(name);
+        let provider = self.describe(provider)?;
+        let model = id.ok_or_else(|| ResolveError::NoDefaultModel { provider: provider.id.into() })?;
+        Ok(Transcriber { endpoint: provider.endpoint()?, model: model.into() })
     }
 
     /// Like [`Self::resolve`], but a model that neither we nor the user's settings list is looked for in

@@ -8,6 +8,7 @@ pub(crate) mod local;
 mod remote;
 mod sigv4;
 mod slots;
+mod transcriber;
 
 pub(crate) use auth::Auth;
 #[cfg(test)]
@@ -18,3 +19,4 @@ pub(crate) use google::GoogleLogin;
 pub(crate) use remote::Remote;
 pub(crate) use sigv4::AwsKeys;
 pub(crate) use slots::Slots;
+pub use transcriber::Transcriber;

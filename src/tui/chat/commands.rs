@@ -16,6 +16,7 @@ use super::slash::{self, Does};
 use crate::tui::diff;
 use crate::tui::theme::Theme;
 use crate::view;
+use crate::voice::{self, Heard};
 
 impl Chat<'_> {
     /// `shown` is `whole` with its long pastes as labels.
@@ -347,7 +348,19 @@ impl Chat<'_> {
     }
 
     pub(super) fn voice(&mut self, file: &str) -> Result<()> {
-        self.run("voice", file)
+        let (context, file) =
+            (self.context, Some(Path::new(file.trim_matches(['"', '\'']))).filter(|_| !file.is_empty()));
+        let local_only = match &self.standing.task {
+            Some(task) => {
+                context.home.open_store()?.spec(task.id)?.agent().is_some_and(|work| work.local_only)
+            }
+            None => self.outset.options.local_only == Some(true),
+        };
+        match self.lend(|| voice::listen(context, file, local_only))?? {
+            Heard::Done(done) => self.transcript.note(&done),
+            Heard::Draft(draft) => self.input.set(&draft),
+        }
+        Ok(())
     }
 }
 
