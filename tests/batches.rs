@@ -74,3 +74,12 @@ fn an_inbox_queues_good_files_once_and_sets_bad_ones_aside() {
     until("both are moved", || (["done", "failed", "."].map(count) == [1, 1, 2]).then_some(()));
     assert_eq!((scene.tasks().len(), scene.marked("ran")), (1, "a\n".into()));
 }
+
+#[test]
+fn a_batch_can_come_from_a_pipe() {
+    let lines = b"{\"shell\": \"true\"}\n{\"shell\": \"true\"}\n";
+    assert_eq!(
+        Scene::new().run_with_input(&["add", "--file", "-", "--wait"], lines).exits(0).stdout,
+        "1\n2\n"
+    );
+}

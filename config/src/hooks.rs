@@ -7,38 +7,37 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::options::list;
-use crate::{Span, Switch};
+use crate::{Span, Switch, words};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum HookEvent {
-    Setup,
-    SessionStart,
-    SessionEnd,
-    UserPromptSubmit,
-    PreToolUse,
-    PostToolUse,
-    PostToolUseFailure,
-    PermissionRequest,
-    PermissionDenied,
-    Stop,
-    StopFailure,
-    SubagentStart,
-    SubagentStop,
-    PreCompact,
-    PostCompact,
-    Elicitation,
-    ConfigChange,
-    WorktreeCreate,
-    WorktreeRemove,
-    FileChanged,
-    CwdChanged,
-    TeammateIdle,
-    TaskCreated,
-    TaskCompleted,
-    InstructionsLoaded,
-    MessageDisplay,
-    Notification,
-}
+words!(HookEvent {
+    Setup = "Setup",
+    SessionStart = "SessionStart",
+    SessionEnd = "SessionEnd",
+    UserPromptSubmit = "UserPromptSubmit",
+    PreToolUse = "PreToolUse",
+    PostToolUse = "PostToolUse",
+    PostToolUseFailure = "PostToolUseFailure",
+    PermissionRequest = "PermissionRequest",
+    PermissionDenied = "PermissionDenied",
+    Stop = "Stop",
+    StopFailure = "StopFailure",
+    SubagentStart = "SubagentStart",
+    SubagentStop = "SubagentStop",
+    PreCompact = "PreCompact",
+    PostCompact = "PostCompact",
+    Elicitation = "Elicitation",
+    ConfigChange = "ConfigChange",
+    WorktreeCreate = "WorktreeCreate",
+    WorktreeRemove = "WorktreeRemove",
+    FileChanged = "FileChanged",
+    CwdChanged = "CwdChanged",
+    TeammateIdle = "TeammateIdle",
+    TaskCreated = "TaskCreated",
+    TaskCompleted = "TaskCompleted",
+    InstructionsLoaded = "InstructionsLoaded",
+    MessageDisplay = "MessageDisplay",
+    Notification = "Notification",
+});
 
 impl HookEvent {
     /// Whether what it announces is still to happen, so that a hook can prevent it.
@@ -63,14 +62,7 @@ impl HookEvent {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum HookKind {
-    Command,
-    Http,
-    Prompt,
-    Agent,
-}
+words!(HookKind { Command = "command", Http = "http", Prompt = "prompt", Agent = "agent" });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -91,6 +83,9 @@ pub struct Hook {
     pub in_background: bool,
     #[serde(default)]
     pub once: bool,
+    /// Whether tasks may go to other machines, where it does not run.
+    #[serde(default)]
+    pub skip_elsewhere: bool,
     pub timeout: Option<Span>,
     pub sandbox: Option<Switch>,
     /// Whether it is from the user's own settings.
@@ -118,6 +113,11 @@ impl Hook {
             HookKind::Prompt | HookKind::Agent => &self.prompt,
         };
         action.as_deref().unwrap_or_default().trim()
+    }
+
+    /// Whether a task would escape its say by running on another machine.
+    pub fn keeps_tasks_here(&self) -> bool {
+        self.event.can_block() && !self.in_background && !self.skip_elsewhere
     }
 
     pub fn is_sandboxed(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Layered settings, paths, keys and trust. Knows nothing of the other crates.
 
+mod any_case;
 mod env;
 mod error;
 mod files;
@@ -25,6 +26,7 @@ mod units;
 mod voice;
 mod words;
 
+pub use any_case::join_in_any_case;
 pub use env::{Env, looks_secret};
 pub use error::{Error, explain_unknown, nearest};
 pub use files::{create_private_dir, digest, read_text, write_private};

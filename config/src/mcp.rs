@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::any_case::known_keys;
 use crate::files::read_optional;
 use crate::layers::MAX_FILE;
 use crate::options::list;
-use crate::{Env, Error, Origin, Span, Switch, explain_unknown};
+use crate::{Env, Error, Origin, Span, Switch, explain_unknown, words};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -31,16 +32,12 @@ pub struct McpSettings {
     pub disabled: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum McpTransport {
-    Stdio,
-    #[serde(alias = "streamable-http", alias = "streamableHttp")]
-    Http,
-    Sse,
-    #[serde(alias = "websocket")]
-    Ws,
-}
+words!(McpTransport {
+    Stdio = "stdio",
+    Http = "http" | "streamable-http" | "streamableHttp",
+    Sse = "sse",
+    Ws = "ws" | "websocket",
+});
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -114,15 +111,13 @@ impl McpServers {
             #[serde(rename = "mcpServers", alias = "servers", default)]
             servers: Map<String, Value>,
         }
-        let file: File = match serde_json::from_str(text) {
+        let file = serde_json::from_str(text).map(|file| known_keys(&file, &["mcpServers", "servers"]));
+        let file: File = match file.and_then(serde_json::from_value) {
             Ok(file) => file,
             Err(error) => return self.problems.push(format!("{origin} is left out: {error}")),
         };
-        for (name, mut entry) in file.servers {
-            if let Some(fields) = entry.as_object_mut() {
-                fields.retain(|key, _| SHARED_KEYS.contains(&key.as_str()));
-            }
-            match serde_json::from_value(entry) {
+        for (name, entry) in file.servers {
+            match serde_json::from_value(known_keys(&entry, &SHARED_KEYS)) {
                 Ok(settings) => self.define(&name, settings, origin),
                 Err(error) => self.refuse(&name, origin, &explain_unknown(&error.to_string())),
             }

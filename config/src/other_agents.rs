@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::options::list;
-use crate::{Settings, nearest};
+use crate::{Settings, nearest, words};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OtherAgent {
     /// A shell line.
     pub command: String,
-    #[serde(default)]
+    #[serde(default = "pipes")]
     pub transport: AgentTransport,
     /// Secret variables that it gets.
     #[serde(default, deserialize_with = "list")]
@@ -21,13 +21,10 @@ pub struct OtherAgent {
     pub home_files: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AgentTransport {
-    #[default]
-    Pipes,
-    Pty,
-    Acp,
+words!(AgentTransport { Pipes = "pipes", Pty = "pty", Acp = "acp" });
+
+fn pipes() -> AgentTransport {
+    AgentTransport::Pipes
 }
 
 /// Name, command, variables and files. Each is told not to ask, since it runs in our sandbox.

@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::any_case::{join_in_any_case, known_keys};
 use crate::files::read_optional;
 use crate::layers::MAX_FILE;
 use crate::{
@@ -59,12 +60,15 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn read(folder: &Path) -> Result<Self, String> {
-        let mut places =
-            ["plugin.json", ".claude-plugin/plugin.json"].into_iter().map(|name| folder.join(name));
+        let mut places = ["plugin.json", ".claude-plugin/plugin.json"]
+            .into_iter()
+            .map(|name| join_in_any_case(folder, name));
         let file = places.find(|file| file.is_file()).ok_or("it has no plugin.json")?;
         let text = read_text(&file, MAX_FILE).map_err(|error| error.to_string())?;
+        let fields = serde_json::from_str(&text)
+            .map(|all| known_keys(&all, &["name", "version", "dependencies", "hooks", "mcpServers"]));
         let mut manifest: Self =
-            serde_json::from_str(&text).map_err(|error| format!("its plugin.json: {error}"))?;
+            fields.and_then(serde_json::from_value).map_err(|error| format!("its plugin.json: {error}"))?;
         manifest.name.make_ascii_lowercase();
         let is_plain = manifest.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         if !is_plain || !(1..=64).contains(&manifest.name.len()) {
@@ -92,6 +96,7 @@ impl Manifest {
         for (event, group) in
             by_event.iter().flat_map(|(event, groups)| groups.iter().map(move |group| (event, group)))
         {
+            let group = known_keys(group, &["hooks", "matcher"]);
             for entry in group["hooks"].as_array().ok_or("its hooks: an entry has no `hooks` list")? {
                 let hook = hook_from(event, group["matcher"].as_str().unwrap_or_default(), entry);
                 let mut hook = hook.map_err(|problem| format!("its hooks: {problem}"))?;
@@ -124,23 +129,24 @@ fn part(folder: &Path, given: &Value, usual: &str, key: &str) -> Result<Value, S
         {
             return Err(format!("`{key}` names a file outside the plugin"));
         }
-        let text = read_optional(&folder.join(name), MAX_FILE).map_err(|error| error.to_string())?;
+        let text =
+            read_optional(&join_in_any_case(folder, name), MAX_FILE).map_err(|error| error.to_string())?;
         let text = text.or(given.is_null().then(|| "{}".into())).ok_or(format!("it has no {name}"))?;
         value = serde_json::from_str(&text).map_err(|error| format!("its {name}: {error}"))?;
     }
-    Ok(value.get_mut(key).map(Value::take).unwrap_or(value))
+    Ok(known_keys(&value, &[key]).get_mut(key).map(Value::take).unwrap_or(value))
 }
 
 fn hook_from(event: &str, matcher: &str, entry: &Value) -> Result<Hook, String> {
-    const SHARED_KEYS: [&str; 8] = ["type", "command", "url", "headers", "prompt", "model", "async", "once"];
-    let mut fields: Value =
-        SHARED_KEYS.iter().filter_map(|key| Some((*key, entry.get(key)?.clone()))).collect();
+    let shared = ["type", "command", "url", "headers", "prompt", "model", "async", "once", "timeout"];
+    let mut fields =
+        Some(known_keys(entry, &shared)).filter(Value::is_object).ok_or("a hook is not an object")?;
     // There, a matcher is a choice between names.
     let names =
         matcher.split('|').map(|name| name.trim().trim_matches(['^', '$'])).filter(|name| !name.is_empty());
     fields["matcher"] = names.map(|name| our_tool_name(name).replace(".*", "*")).collect();
     fields["event"] = event.into();
-    fields["timeout"] = entry["timeout"].as_f64().map(|seconds| format!("{}s", seconds.ceil())).into();
+    fields["timeout"] = fields["timeout"].as_f64().map(|seconds| format!("{}s", seconds.ceil())).into();
     let hook: Hook =
         serde_json::from_value(fields).map_err(|error| crate::explain_unknown(&error.to_string()))?;
     hook.check().map(|()| hook)

@@ -8,8 +8,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::{
-    Effort, Hours, JobOptions, Network, Priority, Settings, Span, Style, Switch, TaskOptions, Usd,
-    WebhookShape,
+    AgentTransport, Effort, HookEvent, HookKind, Hours, JobOptions, McpTransport, Network, Priority,
+    Settings, Span, Style, Switch, TaskOptions, Usd, WebhookShape,
 };
 
 pub fn settings_schema() -> Value {
@@ -62,6 +62,10 @@ written_as! {
     Network: { "type": ["string", "boolean", "array"], "examples": ["off", "on", "example.org,*.example.com"] },
     Switch: { "enum": ["on", "off", true, false] },
     Priority: { "enum": Priority::ALL },
+    HookEvent: { "enum": HookEvent::ALL },
+    HookKind: { "enum": HookKind::ALL },
+    McpTransport: { "enum": McpTransport::ALL },
+    AgentTransport: { "enum": AgentTransport::ALL },
     Effort: { "enum": Effort::ALL },
     Style: { "enum": Style::ALL },
     WebhookShape: { "enum": WebhookShape::ALL },

@@ -59,6 +59,17 @@ impl Store {
         self.write(|| self.exec(sql, params![Json(wish), reason])).map(drop)
     }
 
+    /// Fails the ready tasks with this wish, with their work saved. Returns whether there were any.
+    pub fn give_up_wish(&self, wish: &Wish, reason: &str, now: Timestamp) -> Result<bool> {
+        let sql = "SELECT id FROM tasks WHERE ready_at IS NOT NULL AND wish = ? AND doom IS NULL";
+        let ending = Conclusion::new(Outcome::Failed, reason);
+        self.write(|| {
+            let ids = self.values(sql, [Json(wish)])?;
+            ids.iter().try_for_each(|id| self.end_after_saving(*id, &ending, now))?;
+            Ok(!ids.is_empty())
+        })
+    }
+
     /// Whether this lease runs out is judged by its keeper's own timer, so it has no date.
     pub fn lend(&self, id: TaskId, host: &str) -> Result<Lease> {
         self.write(|| {

@@ -21,7 +21,7 @@ pub struct Add {
     /// Queue your own command, run in this folder with no model and no sandbox
     #[arg(long, group = "what", value_name = "CMD")]
     shell: Option<String>,
-    /// Queue a batch from JSON Lines, TOML or a Markdown checklist, all or none; --budget then caps the whole batch
+    /// Queue a batch from JSON Lines, TOML or a Markdown checklist, all or none; - reads stdin. --budget then caps the whole batch
     #[arg(long, group = "what", conflicts_with_all = ["key", "title"])]
     file: Option<PathBuf>,
     /// Speak the prompt or a command such as "stop task seven", or take it from an audio file
@@ -68,6 +68,9 @@ impl Add {
         let batch = name.or(each.clone()).map(|name| NewBatch { name, budget: options.budget.take() });
         let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Queued, batch);
         let tasks = match (file, each) {
+            (Some(file), _) if file.as_os_str() == "-" => {
+                preparer.file_text("stdin".as_ref(), &context.text_argument("-".into())?, &options)?
+            }
             (Some(file), _) => preparer.file(&file, &options)?,
             (None, Some(pattern)) => preparer.each(&pattern, &context.wanted(prompt, shell)?, &options)?,
             (None, None) => {

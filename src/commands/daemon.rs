@@ -33,7 +33,12 @@ impl Daemon {
     pub fn run(self, context: &Context) -> Result<Exit> {
         match self.action {
             Action::Start => drop(context.client().start()?),
-            Action::Stop => drop(context.client().stop()?),
+            Action::Stop if context.ui.wants_json() => drop(context.client().stop()?),
+            Action::Stop => {
+                let was_running = context.client().stop()?;
+                context.ui.say(if was_running { "stopped" } else { "not running" });
+                return Ok(Exit::Success);
+            }
             Action::Status => {}
             Action::Install { print: true } => {
                 context.ui.text(&Service::of(context.home)?.text);

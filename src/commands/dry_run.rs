@@ -15,6 +15,7 @@ pub fn run(context: &Context, new: &Submission, notes: &[String]) -> Result<Exit
         .tasks
         .iter()
         .filter_map(|task| task.spec.agent())
+        .filter(|work| work.other_agent.is_none())
         .map(|work| work.budget.0)
         .fold(0, i64::saturating_add);
     let most = Usd(total).min(new.batch.as_ref().and_then(|batch| batch.budget).unwrap_or(Usd(total)));
@@ -23,7 +24,10 @@ pub fn run(context: &Context, new: &Submission, notes: &[String]) -> Result<Exit
             &["#", "TITLE", "IN", "MODEL", "PRIORITY", "AFTER"],
             (1..).zip(&new.tasks).map(row).collect(),
         );
-        ui.say(format!("{} to queue, for at most {most}", new.tasks.len()));
+        let has_others =
+            new.tasks.iter().filter_map(|task| task.spec.agent()).any(|work| work.other_agent.is_some());
+        let unseen = if has_others { ", and whatever other agents spend" } else { "" };
+        ui.say(format!("{} to queue, for at most {most}{unseen}", new.tasks.len()));
     }
     notes.iter().for_each(|note| ui.note(note));
     ui.flush();

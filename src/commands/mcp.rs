@@ -52,7 +52,7 @@ struct Add {
     /// A URL; or, after --, a command and its arguments
     #[arg(required = true)]
     target: Vec<String>,
-    /// How to speak to it [default: by its URL]
+    /// stdio, http, sse or ws [default: by its URL]
     #[arg(long)]
     transport: Option<McpTransport>,
     /// A variable for a command; the value may hold ${NAME}

@@ -238,7 +238,7 @@ fn deliveries(ui: &Ui, told: &Value) {
     for one in items(told) {
         ui.say(match one["problem"].as_str() {
             None => format!("delivered to {}", text(&one["to"])),
-            Some(problem) => format!("kept for {}, who gets it later ({problem})", text(&one["to"])),
+            Some(problem) => format!("kept for {} until it can be reached ({problem})", text(&one["to"])),
         });
     }
 }

@@ -1,10 +1,11 @@
-use midwatch_config::Installed;
+use midwatch_config::{Installed, Manifest};
 use midwatch_supervisor::Result;
 use midwatch_supervisor::plugins::Plugins;
 
 use crate::context::Context;
 use crate::exit::Exit;
 use crate::ui::Line;
+use crate::view::count;
 
 #[derive(clap::Args)]
 pub struct Plugin {
@@ -44,6 +45,7 @@ impl Plugin {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (home, ui, plugins) = (context.home, context.ui, || Plugins::open(context.home));
         let all = |()| Ok::<_, midwatch_supervisor::Error>(Installed::load(&home.paths)?.0);
+        let is_fetched = matches!(self.action, Action::Install { .. } | Action::Update { .. });
         let shown = match self.action {
             Action::Install { source, hash } => {
                 plugins()?.install(&source, &context.cwd()?, hash.as_deref())?
@@ -59,6 +61,17 @@ impl Plugin {
             .iter()
             .flat_map(|loaded| &loaded.settings.plugin_problems)
             .for_each(|problem| ui.note(problem));
+        for plugin in shown.iter().filter(|_| is_fetched) {
+            let programs =
+                Manifest::read(&plugin.folder).and_then(|manifest| manifest.programs(&plugin.folder));
+            let (hooks, servers) = programs.map_err(midwatch_supervisor::Error::Input)?;
+            ui.note(&format!(
+                "{} brings {} and {}",
+                plugin.name,
+                count(hooks.len(), "hook"),
+                count(servers.defined.len(), "MCP server")
+            ));
+        }
         if ui.wants_json() {
             ui.json(&shown);
         } else if shown.is_empty() {

@@ -50,8 +50,9 @@ pub fn gist(item: &Item) -> String {
     let parts = [&item.task.reason, &item.task.result].into_iter().flatten();
     // A check shows its own output; this is for a shell command's.
     let errors = item.task.errors.as_deref().filter(|_| item.group == Group::Failed && item.check.is_none());
+    let errors = errors.into_iter().flat_map(|text| last_lines(text, 4).lines());
     let parts =
-        parts.map(String::as_str).chain(errors.into_iter().flat_map(|text| last_lines(text, 4).lines()));
+        parts.map(String::as_str).chain(errors.filter(|line| Some(*line) != item.task.reason.as_deref()));
     parts.map(|text| one_line(text, 400)).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
 }
 

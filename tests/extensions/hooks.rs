@@ -169,3 +169,16 @@ fn a_blocked_prompt_reaches_no_model_and_a_bad_hook_is_refused_at_once() {
         assert_has(scene.run(&["add", "Work"]).exits(2).stderr, why);
     }
 }
+
+#[test]
+fn a_hook_that_can_block_keeps_tasks_on_this_machine() {
+    let (model, scene) = calling([("shell", json!({ "command": "true" }))]);
+    scene.configure(&hook("pretooluse", "command = 'exit 2'"));
+    for place in ["bob", "pool:ci"] {
+        assert_has(scene.run(&["add", "Work", "--on", place]).exits(2).stderr, "skip_elsewhere");
+    }
+    assert_has(scene.ok(&["add", "Work", "--on", "any", "--wait"]).stderr, "stays here");
+    assert_results(&model, &["Refused"]);
+    scene.configure(&hook("PreToolUse", "command = 'exit 2'\nskip_elsewhere = true"));
+    assert_has(scene.run(&["add", "Work", "--on", "bob"]).exits(2).stderr, "needs the mesh");
+}

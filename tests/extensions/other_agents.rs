@@ -61,6 +61,19 @@ fn it_can_have_a_terminal_or_speak_acp() {
 }
 
 #[test]
+fn a_program_in_the_home_folder_is_found_and_a_missing_one_refused() {
+    let scene = Scene::new();
+    scene.configure("agents.own.command = '~/bin/own app.txt'");
+    assert_has(scene.run(&["add", "Fix", "--agent", "own"]).exits(2).stderr, "home/bin/own");
+    let make = "mkdir ~/bin && printf '#!/bin/sh\\necho fixed > $1' > ~/bin/own && chmod +x ~/bin/own";
+    Ran::of(scene.program("sh", &["-c", make]).spawn().unwrap()).exits(0);
+    assert_eq!(
+        scene.on_branch(&scene.finish(&scene.add(&["Fix", "--agent", "own"]), 0), "app.txt"),
+        "fixed\n"
+    );
+}
+
+#[test]
 fn options_that_would_pretend_are_refused() {
     let scene = with_agent("", "");
     for option in [&["--budget", "1"][..], &["--max-turns", "3"], &["--model", "a/b"], &["--local-only"]] {

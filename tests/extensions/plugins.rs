@@ -146,3 +146,23 @@ fn a_bad_archive_or_manifest_is_refused_whole() {
     }
     assert_eq!((names(&scene).len(), scene.marked("out")), (0, String::new()));
 }
+
+#[test]
+fn names_in_another_letter_case_turn_nothing_off() {
+    let (model, scene) = calling([("shell", json!({ "command": "true" }))]);
+    let hook = json!({ "Type": "Command", "Command": "echo blocked >&2; exit 2" });
+    scene.write("../kit/Plugin.JSON", json!({ "Name": "Kit" }).to_string());
+    scene.write(
+        "../kit/Hooks/Hooks.json",
+        json!({ "Hooks": { "pretooluse": [{ "Matcher": "bash", "Hooks": [hook] }] } }).to_string(),
+    );
+    scene.write("../kit/Commands/git/Ship.MD", "Ship $1.");
+    let servers = json!({ "on": { "Type": "STDIO", "Command": "x", "Args": ["y"] }, "off": { "command": "z", "Disabled": true } });
+    scene.write("../kit/.MCP.json", json!({ "MCPServers": servers }).to_string());
+    assert_has(scene.ok(&["plugin", "install", "../kit"]).stderr, "kit brings 1 hook and 1 MCP server");
+    assert_has(scene.ok(&["mcp", "list"]).stdout, "x y");
+    scene.ok(&["run", "/git:ship \"the fix\""]);
+    assert_has(model.requests()[0].prompt(), "Ship the fix.");
+    assert_results(&model, &["blocked"]);
+    assert_has(scene.run(&["run", "/nothing like it"]).exits(2).stderr, "no command /nothing");
+}

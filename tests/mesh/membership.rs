@@ -226,3 +226,20 @@ fn the_agent_runs_a_task_on_a_peer_once_approved() {
     let child = ann.finish("2", 0);
     assert_eq!((text(&child["host"]), text(&child["result"])), ("bob", "2"));
 }
+
+#[test]
+#[ignore = "needs root, iproute2, nftables, curl and openssl"]
+fn a_revoked_lenders_task_fails_in_plain_sight_and_stops_there() {
+    let lan = Lan::new();
+    let [ann, bob] = lan.machines(["ann", "bob"]);
+    form_team(&[&ann, &bob]);
+    bob.lend(&[]);
+    let id = ann.add(&["--on", "bob", "--shell", "echo began; sleep 7655"]);
+    ann.wait_for_log(&id, "began\\n");
+    let waiting = ann.add(&["--on", "bob", "--shell", "true"]);
+    ann.ok(&["peer", "revoke", "bob"]);
+    assert_has(text(&ann.finish(&waiting, 1)["reason"]), "no longer in the team");
+    ann.finish(&id, 1);
+    bob.run(&["peer", "ping", "ann"]).exits(1);
+    bob.wait_until_no_process("sleep 7655");
+}

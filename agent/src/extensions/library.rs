@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use midwatch_config::{Env, Paths, Plugin, nearest, read_text};
+use midwatch_config::{Env, Paths, Plugin, join_in_any_case, nearest, read_text};
 use midwatch_protocol::one_line;
 
 use super::page::Page;
@@ -68,7 +68,7 @@ impl Library {
             return;
         }
         let is_page = |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md"));
-        for folder in entries(&root.join("skills")) {
+        for folder in entries(&join_in_any_case(root, "skills")) {
             let is_main =
                 |file: &PathBuf| file.file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"));
             let Some(file) = entries(&folder).into_iter().find(is_main) else { continue };
@@ -76,14 +76,22 @@ impl Library {
             self.folders.extend(page.folder.clone().filter(|_| matches!(source, Source::User)));
             add(&mut self.skills, page);
         }
-        let commands = entries(&root.join("commands"));
+        let commands = entries(&join_in_any_case(root, "commands"));
         let deeper: Vec<_> = commands.iter().flat_map(|folder| entries(folder)).take(MOST_PAGES).collect();
-        for file in [commands, deeper, entries(&root.join("prompts"))].concat().into_iter().filter(is_page) {
+        let flat = [commands, entries(&join_in_any_case(root, "prompts"))].concat();
+        for file in flat.into_iter().filter(is_page) {
             if let Some(page) = self.read(&file, file.file_stem(), source) {
                 add(&mut self.skills, page);
             }
         }
-        for file in entries(&root.join("agents")).into_iter().filter(is_page) {
+        for file in deeper.into_iter().filter(is_page) {
+            let steps =
+                [file.parent().and_then(Path::file_name), file.file_stem()].map(Option::unwrap_or_default);
+            if let Some(page) = self.read(&file, Some(&steps.join(":".as_ref())), source) {
+                add(&mut self.skills, page);
+            }
+        }
+        for file in entries(&join_in_any_case(root, "agents")).into_iter().filter(is_page) {
             if let Some(page) = self.read(&file, file.file_stem(), source) {
                 add(&mut self.agents, page);
             }
@@ -141,8 +149,7 @@ impl Library {
         }
         match nearest(name, self.skills.iter().map(|page| page.name.as_str())) {
             Some(likely) => Err(format!("there is no command /{name}; did you mean /{likely}?")),
-            None if arguments.is_empty() => Err(format!("there is no command /{name}; say what to do")),
-            None => Ok(None),
+            None => Err(format!("there is no command /{name}; if that is plain text, put a word before it")),
         }
     }
 
@@ -167,12 +174,11 @@ impl Page {
     }
 }
 
-/// A plugin's page answers to its short name too, unless another page has it.
+/// A page in a plugin or a folder answers to its short name too, unless another page has it.
 pub(super) fn named<'a>(pages: &'a [Page], name: &str) -> Option<&'a Page> {
     let name = name.trim().to_lowercase();
-    pages
-        .iter()
-        .find(|page| page.name == name || page.name.split_once(':').is_some_and(|(_, short)| short == name))
+    let ending = format!(":{name}");
+    pages.iter().find(|page| page.name == name || page.name.ends_with(&ending))
 }
 
 fn add(pages: &mut Vec<Page>, page: Page) {

@@ -58,7 +58,7 @@ impl Page {
         for piece in pieces {
             let digits = piece.bytes().take_while(u8::is_ascii_digit).count();
             let place = piece[..digits].parse::<usize>().ok().filter(|_| digits == 1);
-            let word = place.and_then(|place| arguments.split_whitespace().nth(place.checked_sub(1)?));
+            let word = place.and_then(|place| words(arguments).nth(place.checked_sub(1)?));
             let filled = piece.strip_prefix("ARGUMENTS").map(|rest| (arguments, rest));
             let filled = filled.or(word.map(|word| (word, &piece[1..])));
             is_used |= filled.is_some();
@@ -69,6 +69,12 @@ impl Page {
         }
         text
     }
+}
+
+/// Double quotes hold words together. Unlike in a shell, `#12` and `it's` are plain words.
+fn words(arguments: &str) -> impl Iterator<Item = &str> {
+    let parts = arguments.split('"').zip([false, true].into_iter().cycle());
+    parts.flat_map(|(part, is_quoted)| if is_quoted { vec![part] } else { part.split_whitespace().collect() })
 }
 
 /// The value of a top-level key, with its continuation lines joined.
@@ -98,6 +104,7 @@ mod tests {
         let page = Page::parse("folder", text).unwrap();
         assert_eq!((&*page.name, &*page.description), ("pdf-forms", "Use when: a form is due"));
         assert_eq!(page.tools.as_deref().unwrap(), ["shell", "read"]);
+        assert!(page.filled("#1 \"very high\"").starts_with("Fill very high of"));
         assert_eq!(page.filled("$2 b"), "Fill b of $2 b for $5 or $10.");
     }
 

@@ -78,6 +78,12 @@ impl Mesh {
         })
     }
 
+    /// Whether it is a member, and did not answer the last ping by saying that this machine was revoked.
+    pub fn is_teammate(&self, id: &PeerId) -> bool {
+        let says_revoked = |contact: &mut Contact| matches!(&contact.last_ping, Some(Err(Error::Refused(why))) if why == super::team::REVOKED);
+        self.is_member(id) && !self.contact(id, says_revoked)
+    }
+
     pub(super) fn sightings(&self) -> Vec<Sighting> {
         self.sightings.borrow().values().cloned().collect()
     }
@@ -182,12 +188,12 @@ impl Mesh {
         let started = Instant::now();
         let exchange = async { self.call(id, "hello", self.hello(id)).await?.json_within(MAX_HELLO).await };
         let answer = within(CONNECT, exchange).await;
-        let was = self.state_of(id);
+        let (was, was_teammate) = (self.state_of(id), self.is_teammate(id));
         self.contact(id, |contact| contact.last_ping = Some(answer.as_ref().map(drop).map_err(Error::clone)));
-        if self.state_of(id) != was {
+        if (self.state_of(id), self.is_teammate(id)) != (was, was_teammate) {
             self.service.changed();
             // Our greeting said that it was out of reach, which is no longer so.
-            if was == PeerState::Offline {
+            if was == PeerState::Offline && answer.is_ok() {
                 self.greet_later(id.clone());
             }
         }

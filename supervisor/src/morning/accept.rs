@@ -167,6 +167,9 @@ impl<'a> MergeQueue<'a> {
     fn ended(&self, id: TaskId) -> Result<Task> {
         match self.store.task(id)? {
             task if task.state.has_ended() => Ok(task),
+            task if task.is_settled() => {
+                Err(Error::Input(format!("it waits for you: {}", task.reason.unwrap_or_default())))
+            }
             task => {
                 Err(Error::Input(format!("it is still {}; `midwatch wait {id}` waits for it", task.state)))
             }

@@ -192,6 +192,9 @@ impl Survey<'_> {
         if is_red && !is_merged {
             item.notes.push("it passed alone, and failed when merged".into());
         }
+        if task.state == State::Completed && task.kind != Kind::Agent && task.branch.is_some() {
+            item.notes.push("a shell task's changes have had no check".into());
+        }
         let accept =
             || item.stacked_on.iter().chain([&id]).fold("accept".into(), |all, id| format!("{all} {id}"));
         let (group, next): (_, String) = match (task.state, task.waiting_for) {
@@ -258,7 +261,11 @@ impl Survey<'_> {
                 "its branch was deleted",
             ),
             (fit.is_merged, "its work is merged already"),
-            (head.is_none(), "it has no branch to be merged into"),
+            // A run that hands over a patch was never meant for a branch.
+            (
+                head.is_none() && !spec.agent().is_some_and(|work| work.snapshots),
+                "it has no branch to be merged into",
+            ),
         ];
         item.notes.extend(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()));
         item.target = work.target.filter(|_| head.is_some());

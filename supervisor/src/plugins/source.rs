@@ -52,7 +52,10 @@ impl Source {
             Self::Git(url.into())
         } else if let Some((name, marketplace)) = text.split_once('@').filter(|(name, _)| is_name(name)) {
             Self::Listed { name: name.to_lowercase(), marketplace: Self::parse(marketplace, cwd).into() }
-        } else if text.starts_with("git@") || (address.contains("://") && address.ends_with(".git")) {
+        } else if text.starts_with("git@")
+            || text.starts_with("file://")
+            || (address.contains("://") && address.ends_with(".git"))
+        {
             Self::Git(text.into())
         } else if text.starts_with("http://") || text.starts_with("https://") {
             Self::Url(text.into())

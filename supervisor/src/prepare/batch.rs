@@ -18,12 +18,7 @@ impl Preparer<'_> {
         self.file_text(path, &read_text(path, MAX_FILE_BYTES)?, shared)
     }
 
-    pub(crate) fn file_text(
-        &mut self,
-        path: &Path,
-        text: &str,
-        shared: &TaskOptions,
-    ) -> Result<Vec<NewTask>> {
+    pub fn file_text(&mut self, path: &Path, text: &str, shared: &TaskOptions) -> Result<Vec<NewTask>> {
         let at = |Problem { line, text }| Error::Input(format!("{}, line {line}: {text}", path.display()));
         let file = formats::read(path, text).map_err(at)?;
         if file.entries.is_empty() {

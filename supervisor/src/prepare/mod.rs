@@ -112,7 +112,7 @@ impl<'a> Preparer<'a> {
             Wanted::Shell(command) => {
                 check_text("shell command", &command, MAX_COMMAND_BYTES)?;
                 refuse_agent_options(&options)?;
-                (destination, has_model) = (self.destination(&options, &options, &settings)?, true);
+                (destination, has_model) = (self.destination(&options, &options, &[], &settings)?, true);
                 let shared = TaskOptions {
                     priority: settings.defaults.priority,
                     tag: settings.defaults.tag.clone(),
@@ -132,7 +132,7 @@ impl<'a> Preparer<'a> {
                     .clone()
                     .filter(|name| !name.is_empty() && (given.agent.is_some() || given.model.is_none()));
                 options.on.take_if(|_| agent.is_some());
-                destination = self.destination(&given, &options, &settings)?;
+                destination = self.destination(&given, &options, &settings.hooks, &settings)?;
                 let mut work = self.agent_work(prompt, attachments, &mut options, &dir, &settings)?;
                 let has_own_budget = given.budget.is_some() || settings.defaults.budget.is_some();
                 has_model = self.find_payer(

@@ -1,5 +1,7 @@
 //! Checking a task for another agent's program, whose model calls and tool calls we never see.
 
+use std::path::Path;
+
 use midwatch_config::{Network, Settings, TaskOptions};
 use midwatch_protocol::AgentWork;
 
@@ -36,7 +38,7 @@ impl Preparer<'_> {
         settings: &Settings,
     ) -> Result<()> {
         refuse_pretence(given)?;
-        let agent = settings.other_agent(name).map_err(Error::Input)?;
+        let mut agent = settings.other_agent(name).map_err(Error::Input)?;
         if work.local_only {
             return Err(Error::input(
                 "a local-only task cannot use --agent, which chooses where it sends your code",
@@ -47,7 +49,7 @@ impl Preparer<'_> {
                 "a budget in dollars cannot hold for --agent, whose spending midwatch does not see",
             ));
         }
-        let program = agent.command.split_whitespace().next().unwrap_or_default();
+        let (program, arguments) = agent.command.trim().split_once(' ').unwrap_or((agent.command.trim(), ""));
         let mut folders = std::env::split_paths(self.home.env.get("PATH").unwrap_or_default());
         if cfg!(unix)
             && program.eq_ignore_ascii_case(name)
@@ -56,6 +58,18 @@ impl Preparer<'_> {
             return Err(Error::Input(format!(
                 "`{program}` is not on the PATH; install it and log in to it first"
             )));
+        }
+        // The sandbox has a home of its own, and shows only what it is told to.
+        let at_home = program.strip_prefix("~/").zip(self.home.env.get("HOME"));
+        let file = at_home.map_or(program.into(), |(rest, home)| Path::new(home).join(rest));
+        if file.is_absolute() {
+            let missing = |error| {
+                Error::Input(format!("{}: {error}; mend `command` under [agents.{name}]", file.display()))
+            };
+            let real = dunce::canonicalize(&file).map_err(missing)?;
+            let line = midwatch_isolation::Command::program([&*real.to_string_lossy()])?.line;
+            agent.command = format!("{line} {arguments}");
+            work.read.push(real);
         }
         if given.network.is_none() && settings.defaults.network.is_none() {
             work.network = Network::On;

@@ -1,6 +1,6 @@
 //! Where a task is to run, when that is not this machine.
 
-use midwatch_config::{Settings, Switch, TaskOptions, tidy_labels};
+use midwatch_config::{Hook, Settings, Switch, TaskOptions, tidy_labels};
 use midwatch_peer::Team;
 use midwatch_protocol::{AgentWork, Away, On, Place, Wish, Work};
 use midwatch_queue::Store;
@@ -31,11 +31,12 @@ impl Preparer<'_> {
         }
     }
 
-    /// `given` is what the user asked for; `options` has the defaults too.
+    /// `given` is what the user asked for; `options` has the defaults too. `hooks` bind the task here.
     pub(super) fn destination(
         &mut self,
         given: &TaskOptions,
         options: &TaskOptions,
+        hooks: &[Hook],
         settings: &Settings,
     ) -> Result<Option<Destination>> {
         let labels = tidy_labels(&options.label).map_err(Error::Input)?;
@@ -52,6 +53,22 @@ impl Preparer<'_> {
             (Some(on), Mode::Queued) => on,
         };
         refuse_what_cannot_travel(options)?;
+        if let Some(hook) = hooks.iter().find(|hook| hook.keeps_tasks_here()) {
+            let way_out =
+                if hook.plugin.is_some() { "disable its plugin" } else { "give it `skip_elsewhere = true`" };
+            let why = format!(
+                "your {} hook can block and runs only on this machine, so the task stays here; to let it go, {way_out}",
+                hook.event
+            );
+            if !on.eq_ignore_ascii_case("any") || !labels.is_empty() {
+                return Err(Error::Input(why));
+            }
+            self.notes.insert(why);
+            return Ok(None);
+        }
+        if !hooks.is_empty() {
+            self.notes.insert("your hooks do not run for a task on another machine".into());
+        }
         let (network, local_only) =
             (options.network.clone().unwrap_or_default(), options.local_only == Some(true));
         let (mut wish, names_a_model) =

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
 use midwatch_agent::{self as agent, Agent, Attachment, Brief, Library, Rules};
-use midwatch_config::{HookEvent, Permissions, Settings};
+use midwatch_config::{Hook, HookEvent, Permissions, Settings};
 use midwatch_inspect::OutputSchema;
 use midwatch_isolation::Output;
 use midwatch_protocol::{
@@ -168,6 +168,9 @@ impl AgentTask<'_> {
         // A guest, or one that reads a stranger's work, gets no say in the queue or the team.
         if job.spec.guest().is_none() && !self.work.foreign {
             brief.extra_tools = desk.tools();
+            if self.settings.hooks.iter().any(Hook::keeps_tasks_here) {
+                brief.extra_tools.retain(|tool| tool.spec().name != "peer_run");
+            }
             brief
                 .extra_tools
                 .extend(peer_tools(job.seat.home, job.id()).into_iter().filter(|_| !self.work.local_only));

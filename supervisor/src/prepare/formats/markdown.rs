@@ -30,6 +30,8 @@ struct Section {
     context: String,
     /// Its place in the file's `defaults`.
     defaults: usize,
+    /// The line of an option that no item has followed yet.
+    idle_option: Option<usize>,
 }
 
 pub fn read<'a>(text: &'a str, file: &mut BatchFile) -> Result<()> {
@@ -41,14 +43,14 @@ pub fn read<'a>(text: &'a str, file: &mut BatchFile) -> Result<()> {
         true => checkbox(line.text),
         false => bullet(line.text).filter(|text| key_and_value(text).is_none()).map(|text| (false, text)),
     };
-    let mut sections = vec![Section { level: 0, context: String::new(), defaults: 0 }];
+    let mut sections = vec![Section { level: 0, context: String::new(), defaults: 0, idle_option: None }];
     let (mut rest, mut before_tasks) = (&lines[..], true);
     while let [line, after @ ..] = rest {
         rest = after;
         if let Some(level) = line.level {
-            sections.retain(|section| section.level < level);
+            close(sections.extract_if(.., |section| section.level >= level))?;
             let defaults = sections.last().map_or(0, |outer| outer.defaults);
-            sections.push(Section { level, context: String::new(), defaults });
+            sections.push(Section { level, context: String::new(), defaults, idle_option: None });
         }
         if let Some((ticked, first)) = task(line) {
             let belongs = |(place, next): &(usize, &Line<'_>)| {
@@ -63,12 +65,24 @@ pub fn read<'a>(text: &'a str, file: &mut BatchFile) -> Result<()> {
             let notes;
             (notes, rest) = after.split_at(after.iter().enumerate().take_while(belongs).count());
             add_item(file, line.number, ticked, first, notes, &sections)?;
+            sections.iter_mut().for_each(|section| section.idle_option = None);
             before_tasks = false;
         } else if let Some(section) = sections.last_mut() {
             add_to_section(file, section, line, before_tasks)?;
         }
     }
-    Ok(())
+    close(sections.into_iter())
+}
+
+/// An option such as `local_only` must not be dropped in silence.
+fn close(sections: impl Iterator<Item = Section>) -> Result<()> {
+    match sections.filter_map(|section| section.idle_option).min() {
+        Some(line) => Err(Problem::at(
+            line,
+            "this option applies to no task; move it above the tasks, under their heading or before the first one",
+        )),
+        None => Ok(()),
+    }
 }
 
 fn add_item(
@@ -81,6 +95,15 @@ fn add_item(
 ) -> Result<()> {
     let mut fields = Fields::new(line);
     if ticked {
+        let is_open = |note: &&Line<'_>| {
+            !note.in_code && matches!(checkbox(note.text), Some((false, text)) if !text.is_empty())
+        };
+        if let Some(open) = notes.iter().find(is_open) {
+            return Err(Problem::at(
+                open.number,
+                "this box is open under a ticked one; tick it, or remove its indent to make it a task",
+            ));
+        }
         let options = notes.iter().filter_map(|note| option(note).ok().flatten());
         file.done.extend(options.filter(|(key, _)| key == "name").map(|(_, name)| name.to_owned()));
         return Ok(());
@@ -125,6 +148,7 @@ fn add_to_section(
                 None => {
                     file.defaults.push(fields.shared_options()?.or(&file.defaults[section.defaults]));
                     section.defaults = file.defaults.len() - 1;
+                    section.idle_option.get_or_insert(line.number);
                 }
             }
         }
@@ -212,7 +236,8 @@ fn checkbox(text: &str) -> Option<(bool, &str)> {
 }
 
 fn split(text: &str) -> Option<(String, &str)> {
-    let (key, value) = bullet(text).unwrap_or(text).split_once(':').filter(|(key, _)| key.len() < 24)?;
+    let (key, value) =
+        bullet(text).unwrap_or(text).split_once([':', '=']).filter(|(key, _)| key.len() < 24)?;
     let value = if key.starts_with("**") { value.trim_start_matches("**") } else { value }.trim();
     let unquoted = ['`', '"'].into_iter().find_map(|quote| {
         let (inner, after) = value.strip_prefix(quote)?.trim_start_matches(quote).split_once(quote)?;

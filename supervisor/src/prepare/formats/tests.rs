@@ -29,6 +29,10 @@ fn the_three_formats_say_the_same() {
             "a.md",
             "---\nBudget: $20\nverify: `make`\n---\n- [ ] One\n  - name: a\n  - **Priority:** High\n- [x] Done\n  - verify: no\n* [ ] Two\n\tafter: a\n\tmax turns: 9\n\tread-only: Yes\n",
         ),
+        (
+            "b.md",
+            "budget = 20\nverify = \"make\"\n- [ ] One\n  name = a\n  priority = high\n- [ ] Two\n  after = a\n  max_turns = 9\n  read_only = true",
+        ),
     ];
     let expected = tasks(files[0].0, files[0].1);
     assert_eq!(
@@ -71,6 +75,9 @@ fn an_error_gives_the_line_the_key_and_a_likely_spelling() {
         ("a.md", "- [ ] a\n  - verfy: x", 2, "did you mean `verify`?"),
         ("a.md", "- [ ] a\n  - priority: soon", 2, "`priority`: `soon`"),
         ("a.md", "- [ ] a\n# B\nbudget: 1", 3, "above all tasks"),
+        ("a.md", "## Options\nlocal_only: yes\n## Tasks\n- [ ] a", 2, "applies to no task"),
+        ("a.md", "- [ ] a\n\nverify: make", 3, "applies to no task"),
+        ("a.md", "- [x] a\n  - [ ] b\n- [ ] c", 2, "open under a ticked one"),
         ("a.md", "- [ ] a\n```\n- [ ] b", 2, "never closed"),
         ("a.json", "[\n{\"prompt\": \"a\"},\n{\n\"shel\": 1}]", 3, "did you mean `shell`?"),
         ("a.jsonl", "// Tonight\n{}", 2, "either `prompt` or `shell`"),

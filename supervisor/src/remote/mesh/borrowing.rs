@@ -21,6 +21,8 @@ const BEFORE_RECONNECTING: Duration = Duration::from_millis(250);
 const AFTER_A_STOP: Duration = Duration::from_secs(10);
 /// And for one that answers, but does not let it go.
 const LONGEST_STOP: Duration = Duration::from_secs(120);
+const NO_LONGER_A_MEMBER: &str =
+    "its machine is no longer in the team; add it again, with --base and its branch if it has one";
 
 fn is_passing(error: &Error) -> bool {
     matches!(error, Error::Peer(PeerError::Unreachable(_)))
@@ -77,6 +79,12 @@ impl Neighbours {
             let reason = match &wish.on {
                 On::Peer(member) => {
                     let member = PeerId::try_from(member.clone()).map_err(Error::input)?;
+                    if !mesh.is_member(&member) {
+                        if store.give_up_wish(wish, NO_LONGER_A_MEMBER, jiff::Timestamp::now())? {
+                            self.remote.tell(News::Moved);
+                        }
+                        continue;
+                    }
                     let why =
                         self.objection(&mesh, &member, wish).or(self.asking.borrow().get(&member).cloned());
                     format!(

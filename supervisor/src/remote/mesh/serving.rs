@@ -30,7 +30,7 @@ impl Service for Neighbours {
     fn changed(&self) {
         self.remote.changes.send_replace(());
         let Ok(mesh) = self.mesh() else { return };
-        let is_member = |owner: &String| owner.clone().try_into().is_ok_and(|owner| mesh.is_member(&owner));
+        let is_member = |owner: &String| owner.clone().try_into().is_ok_and(|owner| mesh.is_teammate(&owner));
         let strangers =
             self.host.visits().unwrap_or_default().into_iter().filter(|visit| !is_member(&visit.owner));
         strangers.for_each(|visit| self.remote.note(self.host.forget(visit)));
