@@ -5,12 +5,17 @@ use super::*;
 /// Waits until there is one input box, and each of its rows ends in the last column but one.
 #[track_caller]
 fn wait_for_a_whole_box(terminal: &Terminal, (columns, rows): (u16, u16)) {
-    terminal.wait_until("the box is whole", |shown| {
+    terminal.wait_until("the box is whole", |_| {
         let screen = terminal.screen();
+        // A frame is over once the cursor is back on the row above the box.
+        let is_over =
+            screen.cell(screen.cursor_position().0 + 1, 0).is_some_and(|cell| cell.contents() == "╭")
+                && screen.cursor_position().1 == 0;
         let column =
             |column| (0..rows).map(|row| screen.cell(row, column).unwrap().contents()).collect::<String>();
         let edge = |column: String| column.chars().filter(|c| "╭╮│╰╯".contains(*c)).count();
-        shown.matches('╭').count() == 1
+        is_over
+            && screen.contents().matches('╭').count() == 1
             && column(columns - 2).contains("╮│")
             && edge(column(0)) == edge(column(columns - 2))
     });
