@@ -108,3 +108,15 @@ fn the_first_recorder_that_works_records_until_enter() {
     terminal.wait_for("the recording is silent");
     assert_eq!((terminal.exit_code(), site.visits().len()), (2, 1));
 }
+
+#[test]
+fn in_chat_ctrl_c_ends_a_recording_unsent() {
+    let (site, scene) = listener();
+    scene.configure("voice.recorder = ['sh', '-c', 'echo loud; exec sleep 7775']");
+    let mut terminal = Terminal::start(&scene, &[], (80, 24));
+    terminal.wait_for("Say what to do");
+    terminal.type_in("/voice\r");
+    terminal.wait_for("recording;");
+    terminal.type_in("\u{3}");
+    assert_eq!((terminal.exit_code(), site.visits().len()), (130, 0));
+}

@@ -1,6 +1,7 @@
 //! Taking the terminal over, and giving it back however the program ends.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -122,19 +123,43 @@ pub fn listen(tell: impl Fn(Option<Typed>) + Clone + Send + 'static) {
     });
 }
 
+static ENDS_ON_INTERRUPT: AtomicBool = AtomicBool::new(false);
+
+/// For work in this process on a lent terminal, which Ctrl-C has no other way to stop.
+pub fn ending_on_interrupt<T>(work: impl FnOnce() -> T) -> T {
+    ENDS_ON_INTERRUPT.store(true, Ordering::SeqCst);
+    let value = work();
+    ENDS_ON_INTERRUPT.store(false, Ordering::SeqCst);
+    value
+}
+
+fn on_interrupt() {
+    if ENDS_ON_INTERRUPT.load(Ordering::SeqCst) {
+        std::process::exit(crate::exit::Exit::Interrupted as i32);
+    }
+}
+
 #[cfg(unix)]
 async fn told_to_end() -> io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let _survived = signal(SignalKind::interrupt())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let (mut term, mut hangup) = (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
-    tokio::select! { _ = term.recv() => Ok(()), _ = hangup.recv() => Ok(()) }
+    loop {
+        tokio::select! {
+            _ = term.recv() => return Ok(()),
+            _ = hangup.recv() => return Ok(()),
+            _ = interrupt.recv() => on_interrupt(),
+        }
+    }
 }
 
 #[cfg(windows)]
 async fn told_to_end() -> io::Result<()> {
-    let _survived = tokio::signal::windows::ctrl_c()?;
-    tokio::signal::windows::ctrl_close()?.recv().await;
-    Ok(())
+    use tokio::signal::windows::{ctrl_c, ctrl_close};
+    let (mut interrupt, mut close) = (ctrl_c()?, ctrl_close()?);
+    loop {
+        tokio::select! { _ = close.recv() => return Ok(()), _ = interrupt.recv() => on_interrupt() }
+    }
 }
 
 #[cfg(all(test, unix))]

@@ -40,7 +40,10 @@ fn names_resolve_by_the_table_and_a_mistake_costs_no_model_call() {
 fn the_commands_that_mirror_the_command_line_are_understood_by_it() {
     let (_model, scene) = parrot();
     let mut terminal = chat(&scene);
-    terminal.ask("/cron\r/peer\r/mcp\r/plugin\r/review\r/doctor --help\r/context", "Context, as of");
+    terminal.ask(
+        "/cron\r/peer\r/mcp\r/plugin\r/memory\r/taste\r/review\r/doctor --help\r/context",
+        "Context, as of",
+    );
     let all = terminal.everything();
     assert!(all.contains("Check this machine") && !all.contains("try '--help'"), "{all}");
 }
@@ -147,4 +150,12 @@ fn bg_with_no_conversation_queues_a_task_in_a_private_checkout() {
     terminal.ask("/bg Fix it", "task 1 completed");
     terminal.ask("/diff", "+fixed");
     assert_eq!(scene.read("app.txt"), "broken\n");
+}
+
+#[test]
+fn a_local_only_chat_stays_so_for_a_review() {
+    let (hosted, scene) = parrot();
+    scene.write("app.txt", "changed\n");
+    open(&scene, &["chat", "--local-only"], (200, 50)).ask("/review", "not a local model");
+    assert_eq!(hosted.count(), 0);
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use midwatch_config::{Settings, Switch, TaskOptions, project_root};
-use midwatch_protocol::{Kind, Task, TaskId, one_line};
+use midwatch_protocol::{Kind, Spec, Task, TaskId, one_line};
 use midwatch_queue::Filter;
 use midwatch_supervisor::conversation::Order;
 use midwatch_supervisor::{Error, Result, morning};
@@ -13,8 +13,8 @@ use super::Chat;
 use super::live::tokens;
 use super::menu::{Choice, Menu, Of};
 use super::slash::{self, Does};
-use crate::tui::diff;
 use crate::tui::theme::Theme;
+use crate::tui::{diff, terminal};
 use crate::view;
 use crate::voice::{self, Heard};
 
@@ -55,7 +55,11 @@ impl Chat<'_> {
 
     /// Runs a command of the command line on the terminal, as if it had been typed at a shell.
     fn run(&mut self, name: &str, arguments: &str) -> Result<()> {
-        let words = shlex::split(arguments).ok_or_else(|| Error::input("a quote is not closed"))?;
+        let mut words = shlex::split(arguments).ok_or_else(|| Error::input("a quote is not closed"))?;
+        let flag = "--local-only".to_owned();
+        if name == "review" && self.is_local_only()? && !words.contains(&flag) {
+            words.insert(0, flag);
+        }
         self.lend(|| own_command(name, &words, Stdio::inherit()))?.map(drop)
     }
 
@@ -64,6 +68,15 @@ impl Chat<'_> {
             .task
             .as_ref()
             .ok_or_else(|| Error::input("nothing has been said in this conversation yet"))
+    }
+
+    fn spec(&self) -> Result<Option<Spec>> {
+        self.standing.task.as_ref().map(|task| Ok(self.context.home.open_store()?.spec(task.id)?)).transpose()
+    }
+
+    fn is_local_only(&self) -> Result<bool> {
+        let of_task = self.spec()?.is_some_and(|spec| spec.agent().is_some_and(|work| work.local_only));
+        Ok(of_task || self.outset.options.local_only == Some(true))
     }
 
     fn settings(&self) -> Result<Settings> {
@@ -286,12 +299,7 @@ impl Chat<'_> {
 
     pub(super) fn permissions(&mut self) -> Result<()> {
         let settings = self.settings()?;
-        let spec = self
-            .standing
-            .task
-            .as_ref()
-            .map(|task| Ok::<_, Error>(self.context.home.open_store()?.spec(task.id)?))
-            .transpose()?;
+        let spec = self.spec()?;
         let options = self.outset.options.clone().or(&settings.defaults);
         let (rules, unconfined, read_only, network) = match spec.as_ref().and_then(|spec| spec.agent()) {
             Some(work) => (
@@ -350,13 +358,9 @@ impl Chat<'_> {
     pub(super) fn voice(&mut self, file: &str) -> Result<()> {
         let (context, file) =
             (self.context, Some(Path::new(file.trim_matches(['"', '\'']))).filter(|_| !file.is_empty()));
-        let local_only = match &self.standing.task {
-            Some(task) => {
-                context.home.open_store()?.spec(task.id)?.agent().is_some_and(|work| work.local_only)
-            }
-            None => self.outset.options.local_only == Some(true),
-        };
-        match self.lend(|| voice::listen(context, file, local_only))?? {
+        let local_only = self.is_local_only()?;
+        // Ctrl-C must not let a recording go on to be sent.
+        match self.lend(|| terminal::ending_on_interrupt(|| voice::listen(context, file, local_only)))?? {
             Heard::Done(done) => self.transcript.note(&done),
             Heard::Draft(draft) => self.input.set(&draft),
         }
