@@ -94,7 +94,7 @@ fn rules_hold_at_their_level_and_an_agents_proposal_waits_for_acceptance() {
 #[test]
 fn conventions_are_suggested_and_rules_travel_by_export() {
     let (scene, other) = (Scene::new(), Scene::new());
-    scene.commit("a.py", &"def f():\n\tprint('x')\n".repeat(150));
+    scene.commit("a.py", &("def f():\n\tgo('x')\n".repeat(1000) + "print(1)\n"));
     let suggested = scene.ok(&["taste", "init"]).stdout;
     assert!(
         suggested.contains("single quotes")
@@ -103,7 +103,7 @@ fn conventions_are_suggested_and_rules_travel_by_export() {
     );
     assert_eq!(scene.ok(&["taste", "export"]).json(), json!([]));
     let tabs = rules(&scene).into_iter().find(|rule| text(&rule["text"]).contains("with tabs")).unwrap();
-    assert_has(scene.ok(&["taste", "why", text(&tabs["id"])]).stdout, "0 of the 300 lines");
+    assert_has(scene.ok(&["taste", "why", text(&tabs["id"])]).stdout, "0 of the 2001 lines");
     scene.ok(&["taste", "learn", text(&tabs["id"])]);
 
     let exported = scene.ok(&["taste", "export"]).stdout;

@@ -97,8 +97,7 @@ impl Memory {
             }
             Action::List { kind } => {
                 memory.rescan(&scopes)?;
-                let mut notes = memory.list(&scopes);
-                notes.retain(|note| kind.is_none_or(|kind| note.kind == kind));
+                let notes = memory.list(&scopes, kind.as_ref().map_or(Kind::ALL, std::slice::from_ref));
                 match &notes[..] {
                     _ if ui.wants_json() => ui.json(&notes),
                     [] => ui.note("no notes; `midwatch memory add TEXT` writes one"),
@@ -108,14 +107,13 @@ impl Memory {
                 ui.progress(&Line::new(DIM, format!("this project's notes are in {}", folder.display())));
             }
             Action::Keep { name } => {
-                let mut notes = memory.list(&scopes);
-                notes.retain(|note| note.kind == Kind::Pending);
+                let notes = memory.list(&scopes, &[Kind::Pending]);
                 named(&notes, &name, "pending note")?
                     .iter()
                     .try_for_each(|note| memory.keep(note).map(|kept| report(&kept, "kept")))?;
             }
             Action::Forget { names } => {
-                let all = memory.list(&scopes);
+                let all = memory.list(&scopes, Kind::ALL);
                 let notes =
                     names.iter().map(|name| named(&all, name, "note")).collect::<Result<Vec<_>>>()?.concat();
                 memory.forget(&notes)?;

@@ -180,7 +180,7 @@ impl Memory {
     pub fn forget_tasks(&self, ids: &[TaskId]) -> Result<()> {
         let names: std::collections::HashSet<_> = ids.iter().map(|id| task_note(*id)).collect();
         for scope in self.scopes().into_iter().filter(|_| !ids.is_empty()) {
-            let mut notes = self.list(std::slice::from_ref(&scope));
+            let mut notes = self.list(std::slice::from_ref(&scope), Kind::ALL);
             notes.retain(|note| names.contains(&note.name));
             self.forget(&notes)?;
             if self.taste_file(&scope).exists() {
@@ -193,11 +193,10 @@ impl Memory {
         Ok(())
     }
 
-    /// Every note, the excluded ones too.
-    pub fn list(&self, scopes: &[Scope]) -> Vec<Note> {
+    /// Every note of these kinds, the excluded ones too.
+    pub fn list(&self, scopes: &[Scope], kinds: &[Kind]) -> Vec<Note> {
         let mut notes = Vec::new();
-        for (scope, kind) in scopes.iter().flat_map(|scope| Kind::ALL.iter().map(move |kind| (scope, *kind)))
-        {
+        for (scope, kind) in scopes.iter().flat_map(|scope| kinds.iter().map(move |kind| (scope, *kind))) {
             let mut files = markdown_files(&self.folder(scope).join(kind.as_str()));
             files.sort_by_cached_key(|(name, file)| (file.modified().ok(), name.clone()));
             notes.extend(files.iter().map(|(name, _)| self.note(scope, kind, name)));

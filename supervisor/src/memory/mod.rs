@@ -2,10 +2,12 @@
 
 mod signals;
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::Timestamp;
 use midwatch_config::{Mask, MemorySettings};
+use midwatch_memory::taste::Origin;
 use midwatch_memory::{Document, History, Kind, Memory, Scope, task_note, transcript};
 use midwatch_protocol::{Spec, Task, TaskId, Work, one_line};
 use midwatch_queue::Store;
@@ -54,18 +56,32 @@ pub(crate) fn write_run_note(
     Ok(memory.write(&memory.note(scope, Kind::Run, &task_note(id)), &text)?)
 }
 
-/// What accepting a task would make later tasks see, for the user to read first.
-pub(crate) fn wishes(home: &Home, task: &Task) -> Vec<String> {
-    let Ok(memory) = Memory::new(&home.paths, &[], Mask::default()) else { return Vec::new() };
-    let mut wishes = Vec::new();
-    for scope in [false, true].map(|local_only| Scope::of(&task.project, local_only)) {
-        let facts = memory.note(&scope, Kind::Pending, &task_note(task.id)).text().unwrap_or_default();
-        let facts = facts.lines().filter(|line| !line.is_empty());
-        wishes.extend(facts.map(|fact| format!("it asks to remember: {fact}")));
-        let taste = memory.taste(&scope, Timestamp::now()).unwrap_or_default();
-        wishes.extend(taste.proposals(task.id).map(|rule| format!("it proposes the rule: {}", rule.text)));
+/// What accepting each of a project's tasks would make later tasks see, for the user to read first.
+#[derive(Default)]
+pub(crate) struct Wishes(HashMap<String, Vec<String>>);
+
+impl Wishes {
+    pub fn read(home: &Home, project: &Path) -> Self {
+        let mut wishes = Self::default();
+        let Ok(memory) = Memory::new(&home.paths, &[], Mask::default()) else { return wishes };
+        let scopes = [false, true].map(|local_only| Scope::of(project, local_only));
+        let mut add = |name, wish| wishes.0.entry(name).or_default().push(wish);
+        for note in memory.list(&scopes, &[Kind::Pending]) {
+            for fact in note.text().unwrap_or_default().lines().filter(|line| !line.is_empty()) {
+                add(note.name.clone(), format!("it asks to remember: {fact}"));
+            }
+        }
+        for (_, rule) in scopes.chunks(1).flat_map(|scope| memory.rules(scope, Timestamp::now())).flatten() {
+            if let (Some(task), Origin::Agent) = (rule.task, rule.origin) {
+                add(task_note(task), format!("it proposes the rule: {}", rule.text));
+            }
+        }
+        wishes
     }
-    wishes
+
+    pub fn of(&self, task: TaskId) -> Vec<String> {
+        self.0.get(&task_note(task)).cloned().unwrap_or_default()
+    }
 }
 
 pub(crate) fn forget_tasks(home: &Home, ids: &[TaskId]) -> Result<()> {

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::conflicts::{self, Fit};
 use super::work::{Project, Work, foundations, is_accepted};
+use crate::memory::Wishes;
 use crate::{Home, Result};
 
 const OUTPUT_LINES: usize = 12;
@@ -103,10 +104,11 @@ struct Survey<'a> {
     home: &'a Home,
     store: &'a Store,
     projects: HashMap<PathBuf, Result<Project>>,
+    wishes: HashMap<PathBuf, Wishes>,
 }
 
 pub fn report(home: &Home, store: &Store) -> Result<Report> {
-    let mut survey = Survey { home, store, projects: HashMap::new() };
+    let mut survey = Survey { home, store, projects: HashMap::new(), wishes: HashMap::new() };
     let (mut items, mut under_way, mut rivals) = (Vec::new(), 0, BTreeMap::<_, Vec<_>>::new());
     for task in store.tasks(&Filter { unreviewed: true, ..Filter::default() }) {
         let task = task?;
@@ -156,7 +158,7 @@ pub fn report(home: &Home, store: &Store) -> Result<Report> {
 
 /// One task as the report shows it, without regard to the others.
 pub fn item(home: &Home, store: &Store, task: Task) -> Result<Item> {
-    Ok(Survey { home, store, projects: HashMap::new() }.look_at(task)?.0)
+    Ok(Survey { home, store, projects: HashMap::new(), wishes: HashMap::new() }.look_at(task)?.0)
 }
 
 impl Survey<'_> {
@@ -168,10 +170,12 @@ impl Survey<'_> {
             }
             _ => None,
         };
+        let wishes = self.wishes.entry(task.project.clone());
+        let wishes = wishes.or_insert_with(|| Wishes::read(self.home, &task.project));
         let mut item = Item {
             group: Group::NothingToDo,
             style: store.first_message(id)?.as_deref().and_then(midwatch_memory::style_in),
-            notes: crate::memory::wishes(self.home, &task),
+            notes: wishes.of(id),
             task,
             diff: None,
             check,

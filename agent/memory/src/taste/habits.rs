@@ -15,8 +15,9 @@ const MOST_FILES: usize = 2000;
 const LARGEST_FILE: u64 = 256 << 10;
 /// Less code than this shows no convention.
 const FEWEST_LINES: usize = 200;
-/// A convention may be broken on one line in this many.
+/// A convention of layout, which shows on most lines, may be broken on one in this many. Any other on none.
 const TOLERANCE: usize = 1000;
+const LAYOUT: [&str; 4] = ["indent", "width", "quotes", "semicolons"];
 
 /// Habits of one family are alternatives, the strictest first: a codebase is given only one of them.
 /// Each has its family, its rule, the files that it can be seen in, and how it looks.
@@ -88,7 +89,8 @@ pub fn conventions(root: &Path, now: Timestamp) -> Result<Vec<Rule>> {
         let (all, mut settled) = (lines().count(), None);
         for habit in habits(ending).filter(|_| all >= FEWEST_LINES) {
             let breaches = habit.check.breaches(lines());
-            if breaches <= all / TOLERANCE && settled.replace(habit.family) != Some(habit.family) {
+            let allowed = if LAYOUT.contains(&habit.family) { all / TOLERANCE } else { 0 };
+            if breaches <= allowed && settled.replace(habit.family) != Some(habit.family) {
                 let mut rule =
                     Rule::given(&habit.text, habit.enforceable_check(), Origin::Codebase, None, now)?;
                 let what = format!("{breaches} of the {all} lines in .{ending} files go against it");
