@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 # Groups of `cargo bench`. What the first needs lies together, then what the next adds.
-WORKLOADS = ["everyday agent", "everyday queue", "everyday task"]
+WORKLOADS = ["everyday agent", "everyday queue", "everyday chat", "everyday task"]
 MAP_LINE = r"(?m)^ *(\w+) +\w+ +(\w+) +\d+ +(\S+):\((\.text\.\S+)\)$"
 BREAKPOINT = 0xCC
 PTRACE_PEEKUSER, PTRACE_POKEUSER, PTRACE_CONT, PTRACE_SEIZE = 3, 6, 7, 0x4206

@@ -34,6 +34,7 @@ mod reviewing;
 mod rules;
 mod schedules;
 mod secrets;
+mod stored;
 mod subtasks;
 mod taste;
 mod third_party;

@@ -30,7 +30,7 @@ fn main() {
         ("board top", board::top),
         ("board web", board::web),
         ("board stalled", board::stalled_viewers),
-        ("chat", chat::launch),
+        ("everyday chat", chat::launch),
         ("everyday agent", agent::loop_overhead),
         ("everyday task", agent::queued_task),
         ("crash", agent::resume_after_a_kill),

@@ -37,7 +37,13 @@ impl Installed {
     pub fn load(paths: &Paths) -> Result<Self, Error> {
         let file = Self::folder(paths).join("installed.json");
         let Some(text) = read_optional(&file, MAX_FILE)? else { return Ok(Self::default()) };
-        serde_json::from_str(&text).map_err(|error| Error::invalid(&file, error.to_string()))
+        let mut all: Self =
+            serde_json::from_str(&text).map_err(|error| Error::invalid(&file, error.to_string()))?;
+        // The settings folder may have been moved, or copied from another machine.
+        for plugin in &mut all.0 {
+            plugin.folder = Self::folder(paths).join(plugin.folder.file_name().unwrap_or_default());
+        }
+        Ok(all)
     }
 
     pub fn save(&self, paths: &Paths) -> Result<(), Error> {
