@@ -12,7 +12,6 @@ import os
 import re
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -120,14 +119,15 @@ def write_list(binary: Path, link_map: Path, bench: str) -> None:
     (ROOT / "scripts/hot-code.ld").write_text("".join(lines) + "} } INSERT BEFORE .text;\n")
 
 
-def built(*arguments: str) -> str:
-    """The last program that this cargo command makes."""
-    messages = subprocess.check_output(["cargo", arguments[0], "--message-format=json", *arguments[1:]], cwd=ROOT)
-    return str(next(filter(None, (json.loads(line).get("executable") for line in reversed(messages.splitlines())))))
+def built(name: str, command: str, *arguments: str) -> str:
+    """The program of that name, as this cargo command makes it."""
+    lines = subprocess.check_output(["cargo", command, "--message-format=json", *arguments], cwd=ROOT).splitlines()
+    made = (message for message in map(json.loads, lines) if message.get("executable"))
+    return next(str(message["executable"]) for message in made if message["target"]["name"] == name)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        link_map = Path(folder, "map")
-        binary = built("rustc", "--release", "--bin=midwatch", "--", f"-Clink-arg=-Wl,--no-demangle,-Map={link_map}")
-        write_list(Path(binary), link_map, built("test", "--bench=figures", "--no-run"))
+    link_map = ROOT / "target/midwatch.map"
+    option = f"-Clink-arg=-Wl,--no-demangle,-Map={link_map}"
+    binary = built("midwatch", "rustc", "--release", "--bin=midwatch", "--", option)
+    write_list(Path(binary), link_map, built("figures", "test", "--bench=figures", "--no-run"))

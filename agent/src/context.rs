@@ -24,19 +24,24 @@ pub(crate) async fn first_message(
     room: usize,
 ) -> Result<(String, Option<&'static str>), Halt> {
     // Either way, a sandbox that cannot start stops the task before anything is bought.
-    let surroundings = if small {
-        // A small model mistakes anything beside the task for a part of it.
-        sandbox.ready().await.map(|()| None)
-    } else {
-        git_status(sandbox).await.map(|status| Some(surroundings(brief, shelves, status)))
+    let surroundings = async {
+        if small {
+            // A small model mistakes anything beside the task for a part of it.
+            sandbox.ready().await.map(|()| None)
+        } else {
+            git_status(sandbox).await.map(|status| Some(surroundings(brief, shelves, status)))
+        }
     };
     let files = sandbox.files();
     let attachments =
         brief.attachments.iter().map(|item| as_data(&item.source, &brief.mask.apply(&item.text), files));
-    let (file, instructions) = INSTRUCTION_FILES
-        .into_iter()
-        .find_map(|name| Some((name, instructions(name, brief, files, room)?)))
-        .unzip();
+    let instructions = async {
+        INSTRUCTION_FILES
+            .into_iter()
+            .find_map(|name| Some((name, instructions(name, brief, files, room)?)))
+            .unzip()
+    };
+    let (surroundings, (file, instructions)) = futures_util::future::join(surroundings, instructions).await;
     let parts: Vec<String> = std::iter::once(brief.prompt.clone())
         .chain(attachments)
         .chain(instructions)

@@ -41,6 +41,11 @@ pub fn many_tasks() {
             );
         }
         report_memory(&format!("An idle supervisor with {count} tasks queued"), &scene);
+        report(&format!("Draining {count} tasks"), drain(&scene));
+        report(&format!("The first `search` of {count} ended tasks, which indexes them"), median_run(&scene, 1, &["search", "true"]));
+        for command in [&["list", "--json"][..], &["report"], &["cost", "--by", "task"], &["search", "true"]] {
+            report(&format!("`{}` with {count} ended tasks", command.join(" ")), median_run(&scene, 3, command));
+        }
     }
 }
 
@@ -56,9 +61,10 @@ pub fn many_workers() {
 pub fn start_up() {
     let scene = scene(None);
     scene.ok(&["add", "--shell", "true", "--wait"]);
-    for command in
-        [&["--version"][..], &["list"], &["show", "1"], &["logs", "1"], &["config"], &["daemon", "status"]]
-    {
-        report(&format!("`{}`", command.join(" ")), median_run(&scene, 51, command));
+    let commands = "--version,--help,list,show 1,logs 1,wait 1,diff 1,export 1,report,cost,config,daemon status,cron list,\
+        on list,peer list,pool list,mcp list,plugin list,memory list,taste list,search true,providers,gc,top --json,doctor";
+    for command in commands.split(',') {
+        let words: Vec<_> = command.split(' ').collect();
+        report(&format!("`{command}`"), median((0..21).map(|_| timed(|| scene.run(&words)))));
     }
 }

@@ -124,6 +124,13 @@ impl Model {
         self.pricing.worst_rates(input_tokens)
     }
 
+    /// Builds its HTTP client now, which for TLS means reading every root certificate. Any fault shows later.
+    pub fn warm_up(&self) {
+        if let Backend::Remote(remote) = &self.backend {
+            drop(remote.endpoint.route.client(&remote.endpoint.base));
+        }
+    }
+
     /// Call once before the first request. A local server is asked for the model's real window and
     /// abilities, and whether it only forwards to a hosted one. Nothing else touches the network.
     pub async fn prepare(&mut self) -> Result<(), Fault> {

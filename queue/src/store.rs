@@ -65,6 +65,11 @@ impl Store {
         })
     }
 
+    /// The first write to a new write-ahead log waits for the disk. This is one that changes nothing.
+    pub fn begin_log(&self) -> Result<()> {
+        self.write(|| Ok(self.connection.pragma_update(None, "user_version", self.format()?)?))
+    }
+
     /// All of `change` or none of it, safe against a killed process. Inside another, it joins that one.
     pub fn write<T>(&self, change: impl FnOnce() -> Result<T>) -> Result<T> {
         self.transaction(false, change)
