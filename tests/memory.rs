@@ -162,3 +162,24 @@ fn search_covers_every_task_until_it_is_purged() {
     assert!(!index_has(&scene, "quasar"));
     assert!(ids("quasar").is_empty() && found(&scene, &["memory", "list"]).is_empty());
 }
+
+#[test]
+fn notes_in_another_letter_case_are_found_strays_named_and_a_removed_prompt_forgotten() {
+    let (model, scene) = calling([]);
+    for name in ["User/UP.MD", "wiki/long.markdown", "wiki/plain.txt"] {
+        scene.write(&format!("../midwatch/state/memory/global/{name}"), format!("An okapi, and {KEY}"));
+    }
+    assert_eq!(scene.ok(&["memory", "search", "okapi", "--json"]).json().as_array().unwrap().len(), 2);
+    let listed = scene.ok(&["memory", "list"]);
+    assert!(!listed.stdout.contains(KEY));
+    assert_has(listed.stderr, "plain.txt is not read");
+    scene.ok(&["memory", "forget", "up", "long"]);
+
+    let was_told = || {
+        scene.ok(&["run", "Count the zebra stripes"]);
+        model.requests().pop().unwrap().prompt().contains("run note task-1")
+    };
+    assert_eq!([was_told(), was_told()], [false, true]);
+    scene.ok(&["rm", "1"]);
+    assert!(!was_told());
+}

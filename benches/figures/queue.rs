@@ -42,9 +42,16 @@ pub fn many_tasks() {
         }
         report_memory(&format!("An idle supervisor with {count} tasks queued"), &scene);
         report(&format!("Draining {count} tasks"), drain(&scene));
-        report(&format!("The first `search` of {count} ended tasks, which indexes them"), median_run(&scene, 1, &["search", "true"]));
-        for command in [&["list", "--json"][..], &["report"], &["cost", "--by", "task"], &["search", "true"]] {
-            report(&format!("`{}` with {count} ended tasks", command.join(" ")), median_run(&scene, 3, command));
+        report(
+            &format!("The first `search` of {count} ended tasks, which indexes them"),
+            median_run(&scene, 1, &["search", "true"]),
+        );
+        for command in [&["list", "--json"][..], &["report"], &["cost", "--by", "task"], &["search", "true"]]
+        {
+            report(
+                &format!("`{}` with {count} ended tasks", command.join(" ")),
+                median_run(&scene, 3, command),
+            );
         }
     }
 }

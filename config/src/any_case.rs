@@ -14,8 +14,11 @@ pub(crate) fn known_keys(value: &Value, known: &[&str]) -> Value {
 /// The path beneath `folder`, spelt as it is on disk.
 pub fn join_in_any_case(folder: &Path, path: &str) -> PathBuf {
     path.split('/').fold(folder.into(), |folder: PathBuf, step| {
-        let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let likely = names.filter(|name| name.eq_ignore_ascii_case(step)).min_by_key(|name| name != step);
+        if folder.join(step).exists() {
+            return folder.join(step);
+        }
+        let mut names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let likely = names.find(|name| name.eq_ignore_ascii_case(step));
         folder.join(likely.unwrap_or(step.into()))
     })
 }

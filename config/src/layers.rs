@@ -9,6 +9,8 @@ use toml::{Table, Value};
 use crate::files::read_optional;
 use crate::{Env, Error, Paths, ProjectFile, Settings, explain_unknown, project_settings_file, trust};
 
+/// The variable that stands for `defaults.local_only`.
+pub const LOCAL_ONLY: &str = "MIDWATCH_LOCAL_ONLY";
 pub(crate) const MAX_FILE: u64 = 1 << 20;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -74,6 +76,10 @@ impl Loaded {
         if let Some(model) = env.get("MIDWATCH_MODEL") {
             loaded.settings.model = Some(model.to_owned());
             loaded.origins.insert("model".into(), Origin::Environment("MIDWATCH_MODEL"));
+        }
+        if env.get(LOCAL_ONLY).is_some_and(|value| !["", "0", "false"].contains(&&*value.to_lowercase())) {
+            loaded.settings.defaults.local_only = Some(true);
+            loaded.origins.insert("defaults.local_only".into(), Origin::Environment(LOCAL_ONLY));
         }
         Ok(loaded)
     }

@@ -32,7 +32,7 @@ pub use error::{Error, explain_unknown, nearest};
 pub use files::{create_private_dir, digest, read_text, write_private};
 pub use hooks::{Hook, HookEvent, HookKind, our_tool_name, their_tool_name};
 pub use keys::{Key, Secret, find_key, forget_key, store_key, stored_keys};
-pub use layers::{Loaded, Origin, Setting};
+pub use layers::{LOCAL_ONLY, Loaded, Origin, Setting};
 pub use mask::{KEY_SHAPES, Mask};
 pub use mcp::{McpPolicy, McpServer, McpServers, McpSettings, McpTransport, OAuthSettings, expand};
 pub use memory::{MemorySettings, Style};

@@ -54,7 +54,7 @@ pub fn how_to_type(kind: QuestionKind) -> &'static str {
 pub fn from_typed(line: &str, asked: Option<QuestionKind>) -> Option<Answer> {
     Some(match (line.trim().to_lowercase().as_str(), asked) {
         ("", _) => return None,
-        ("y" | "yes", Some(QuestionKind::Approval)) => Answer::Approve,
+        ("y" | "yes" | "ok" | "okay" | "approve" | "allow", Some(QuestionKind::Approval)) => Answer::Approve,
         ("n" | "no", Some(QuestionKind::Approval)) => Answer::Deny { why: None },
         _ => Answer::Reply { text: line.trim().into() },
     })

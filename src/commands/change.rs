@@ -71,6 +71,7 @@ impl Remove {
     pub fn run(self, context: &Context) -> Result<Exit> {
         let (removed, exit) = apply_to_each(context, &self.ids, Op::Remove)?;
         for id in removed {
+            midwatch_supervisor::memory::forget_run(context.home, id)?;
             if context.ui.wants_json() {
                 context.report_task(id)?;
             }

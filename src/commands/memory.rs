@@ -55,7 +55,9 @@ pub struct Reach {
 
 impl Reach {
     pub fn scope(&self, context: &Context) -> Result<Scope> {
-        Ok(if self.global { Scope::global() } else { Scope::of(&context.project()?, self.local_only) })
+        let project = context.project()?;
+        let by_default = context.home.settings(Some(&project))?.settings.defaults.local_only == Some(true);
+        Ok(if self.global { Scope::global() } else { Scope::of(&project, self.local_only || by_default) })
     }
 }
 
@@ -101,7 +103,16 @@ impl Memory {
                 match &notes[..] {
                     _ if ui.wants_json() => ui.json(&notes),
                     [] => ui.note("no notes; `midwatch memory add TEXT` writes one"),
-                    _ => ui.table(&["NOTE", "LEVEL", "TEXT"], notes.iter().map(row).collect()),
+                    _ => ui.table(
+                        &["NOTE", "LEVEL", "TEXT"],
+                        notes.iter().map(|note| row(&memory, note)).collect(),
+                    ),
+                }
+                for file in memory.strays(&scopes) {
+                    ui.note(&format!(
+                        "{} is not read; a note is KIND/NAME.md, such as project/layout.md",
+                        file.display()
+                    ));
                 }
                 let folder = memory.folder(&Scope::of(&context.project()?, false));
                 ui.progress(&Line::new(DIM, format!("this project's notes are in {}", folder.display())));
@@ -125,9 +136,11 @@ impl Memory {
 }
 
 fn named(notes: &[Note], typed: &str, what: &str) -> Result<Vec<Note>> {
-    let name = typed.trim().trim_end_matches(".md");
+    let name = midwatch_memory::without_ending(typed.trim());
     let fits = |note: &&Note| {
-        [&note.name, &format!("{}/{}", note.kind, note.name)].iter().any(|own| own.eq_ignore_ascii_case(name))
+        [&note.name, &format!("{}/{}", note.kind, note.name)]
+            .iter()
+            .any(|own| midwatch_memory::without_ending(own).eq_ignore_ascii_case(name))
     };
     let missing = || {
         Error::Input(format!(
@@ -140,8 +153,9 @@ fn named(notes: &[Note], typed: &str, what: &str) -> Result<Vec<Note>> {
         .ok_or_else(missing)
 }
 
-fn row(note: &Note) -> Vec<Line> {
-    let text =
-        note.text().map_or_else(|error| Line::new(WARN, error), |text| Line::plain(one_line(&text, 60)));
+fn row(memory: &midwatch_memory::Memory, note: &Note) -> Vec<Line> {
+    let text = note
+        .text()
+        .map_or_else(|error| Line::new(WARN, error), |text| Line::plain(one_line(&memory.scrub(&text), 60)));
     vec![Line::plain(format!("{}/{}", note.kind, note.name)), Line::new(DIM, note.level), text]
 }

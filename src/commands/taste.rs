@@ -129,7 +129,13 @@ impl Rulebook<'_> {
                 Line::new(DIM, level),
                 standing,
                 Line::plain(confidence),
-                Line::plain(&rule.text),
+                Line::plain(&rule.text).and(
+                    DIM,
+                    rule.check
+                        .iter()
+                        .map(|check| format!("  (forbids {})", check.forbid))
+                        .collect::<String>(),
+                ),
             ]
         };
         match rules {

@@ -69,6 +69,8 @@ pub fn start(home: &Home, role: Role, keyring: &Keyring) -> Result<(Child, Strin
         .arg(role.argument())
         .env_clear()
         .envs(home.split_env_leniently().0.0)
+        // It binds the tasks of the command that had it, and no others.
+        .env_remove(midwatch_config::LOCAL_ONLY)
         .current_dir(&home.paths.state)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -153,9 +153,29 @@ fn bg_with_no_conversation_queues_a_task_in_a_private_checkout() {
 }
 
 #[test]
-fn a_local_only_chat_stays_so_for_a_review() {
+fn a_local_only_chat_binds_the_commands_run_from_it() {
     let (hosted, scene) = parrot();
     scene.write("app.txt", "changed\n");
-    open(&scene, &["chat", "--local-only"], (200, 50)).ask("/review", "not a local model");
+    scene.write("../script.jsonl", "{\"text\": \"Hello.\"}\n");
+    scene.ok(&["run", "Hi", "--local-only", "--model", "script/../script.jsonl"]);
+    let mut terminal = open(&scene, &["chat", "--resume", "1"], (200, 50));
+    terminal.wait_for("· local-only · task 1");
+    terminal.type_in("/clear\r");
+    terminal.wait_until("it is cleared", |shown| !shown.contains("task 1") && shown.contains("local-only"));
+    terminal.ask("/review", "not a local model");
+    terminal.ask("/memory add the walrus's secret", "added project/");
+    terminal.ask("/cron add @daily walrus --model script/../script.jsonl --fallback mock/m", "next runs");
+    scene.ok(&["cron", "run", "1"]);
+    assert_eq!(scene.finish("2", 0)["spec"]["work"]["agent"]["local_only"], true);
     assert_eq!(hosted.count(), 0);
+    scene.ok(&["add", "walrus", "--wait"]);
+    assert!(!hosted.requests()[0].body.to_string().contains("walrus's secret"));
+}
+
+#[test]
+fn a_task_is_resumed_only_from_its_own_project() {
+    let (_model, mut scene) = parrot();
+    scene.ok(&["run", "Hi"]);
+    scene.repo = scene.marks().into();
+    open(&scene, &["chat", "--resume", "1"], (200, 50)).wait_for("resume it from there");
 }

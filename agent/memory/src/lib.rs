@@ -5,6 +5,7 @@
 
 mod briefing;
 mod error;
+mod files;
 mod history;
 mod index;
 mod notes;
@@ -17,6 +18,7 @@ mod tools;
 
 pub use briefing::{Briefing, style_in};
 pub use error::{Error, Result};
+pub use files::without_ending;
 pub use history::{History, transcript};
 pub use index::{Document, Hit};
 pub use notes::{Found, Kind, MAX_NOTE_BYTES, Memory, Note, task_note};

@@ -1,7 +1,6 @@
 //! Notes are Markdown files, at `SCOPE/KIND/NAME.md`. The files are the truth, and the index follows them.
 
-use std::fs::Metadata;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use jiff::Timestamp;
@@ -10,6 +9,7 @@ use midwatch_protocol::{TaskId, one_line};
 use serde::Serialize;
 
 use crate::error::remove_if_present;
+use crate::files::{self, markdown_files, stamp_of};
 use crate::index::{self, Document, Hit, Index, Query, healing};
 use crate::{Error, Result, Scope, secrets};
 
@@ -116,6 +116,22 @@ impl Memory {
         self.root.join(&scope.0)
     }
 
+    fn kind_folder(&self, scope: &Scope, kind: Kind) -> PathBuf {
+        midwatch_config::join_in_any_case(&self.folder(scope), kind.as_str())
+    }
+
+    /// Files among the notes that are not notes.
+    pub fn strays(&self, scopes: &[Scope]) -> Vec<PathBuf> {
+        let notes: std::collections::HashSet<_> =
+            self.list(scopes, Kind::ALL).into_iter().map(|note| note.path).collect();
+        let of = |scope| {
+            let names = files::files_below(&self.folder(scope)).into_iter().map(|(name, _)| name);
+            let paths = names.map(move |name| self.folder(scope).join(name));
+            paths.filter(|path| !notes.contains(path) && *path != self.taste_file(scope)).collect::<Vec<_>>()
+        };
+        scopes.iter().flat_map(of).collect()
+    }
+
     pub(crate) fn scopes(&self) -> Vec<Scope> {
         let entries = std::fs::read_dir(&self.root).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok().map(Scope)).collect()
@@ -128,7 +144,7 @@ impl Memory {
 
     /// Where a note is, or would be.
     pub fn note(&self, scope: &Scope, kind: Kind, name: &str) -> Note {
-        let path = self.folder(scope).join(kind.as_str()).join(format!("{name}.md"));
+        let path = self.kind_folder(scope, kind).join(files::file_name(name));
         Note { scope: scope.clone(), level: scope.level(), kind, name: name.into(), path }
     }
 
@@ -197,7 +213,7 @@ impl Memory {
     pub fn list(&self, scopes: &[Scope], kinds: &[Kind]) -> Vec<Note> {
         let mut notes = Vec::new();
         for (scope, kind) in scopes.iter().flat_map(|scope| kinds.iter().map(move |kind| (scope, *kind))) {
-            let mut files = markdown_files(&self.folder(scope).join(kind.as_str()));
+            let mut files = markdown_files(&self.kind_folder(scope, kind));
             files.sort_by_cached_key(|(name, file)| (file.modified().ok(), name.clone()));
             notes.extend(files.iter().map(|(name, _)| self.note(scope, kind, name)));
         }
@@ -295,7 +311,7 @@ impl Memory {
     }
 
     fn folder_stamp(&self, scope: &Scope, kind: Kind) -> String {
-        stamp_of(&self.folder(scope).join(kind.as_str())).unwrap_or_default() + &self.exclude_stamp
+        stamp_of(&self.kind_folder(scope, kind)).unwrap_or_default() + &self.exclude_stamp
     }
 
     fn refresh(&self, scopes: &[Scope], indexes: &[Index], look: Look) -> Result<usize> {
@@ -306,9 +322,9 @@ impl Memory {
                 if look == Look::Glance && known.as_ref() == Some(&stamp) {
                     continue;
                 }
-                let files = markdown_files(&self.folder(scope).join(kind.as_str()));
+                let files = markdown_files(&self.kind_folder(scope, kind));
                 let mut present: Vec<_> =
-                    files.iter().map(|(name, file)| (format!("{kind}/{name}"), self::stamp(file))).collect();
+                    files.iter().map(|(name, file)| (format!("{kind}/{name}"), files::stamp(file))).collect();
                 present.retain(|(source, _)| !self.is_excluded(source));
                 let read = |source: &str| {
                     Ok(self.document(&self.note(scope, kind, &source[kind.as_str().len() + 1..])))
@@ -329,7 +345,7 @@ impl Memory {
     }
 
     fn is_excluded(&self, source: &str) -> bool {
-        self.exclude.as_ref().is_some_and(|globs| globs.is_match(format!("{source}.md")))
+        self.exclude.as_ref().is_some_and(|globs| globs.is_match(files::file_name(source)))
     }
 
     /// A file that is too large, or is not text, has none.
@@ -368,29 +384,4 @@ fn checked(text: &str) -> Result<&str> {
         }
         text => Ok(text),
     }
-}
-
-fn stamp(file: &Metadata) -> String {
-    let modified = file.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    format!("{:x} {:x}", modified.unwrap_or_default().as_nanos(), file.len())
-}
-
-fn stamp_of(path: &Path) -> Option<String> {
-    path.metadata().ok().as_ref().map(stamp)
-}
-
-/// By their names below `folder`, without `.md`. Links and hidden files are left alone.
-fn markdown_files(folder: &Path) -> Vec<(String, Metadata)> {
-    let (mut files, mut folders) = (Vec::new(), vec![String::new()]);
-    while let Some(below) = folders.pop() {
-        for entry in std::fs::read_dir(folder.join(&below)).into_iter().flatten().flatten() {
-            let (Ok(name), Ok(file)) = (entry.file_name().into_string(), entry.metadata()) else { continue };
-            match name.strip_suffix(".md") {
-                _ if name.starts_with('.') => {}
-                Some(name) if file.is_file() => files.push((format!("{below}{name}"), file)),
-                _ => folders.extend(file.is_dir().then(|| format!("{below}{name}/"))),
-            }
-        }
-    }
-    files
 }

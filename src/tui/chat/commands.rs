@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-use midwatch_config::{Settings, Switch, TaskOptions, project_root};
+use midwatch_config::{LOCAL_ONLY, Settings, Switch, TaskOptions, project_root};
 use midwatch_protocol::{Kind, Spec, Task, TaskId, one_line};
 use midwatch_queue::Filter;
 use midwatch_supervisor::conversation::Order;
@@ -55,12 +55,25 @@ impl Chat<'_> {
 
     /// Runs a command of the command line on the terminal, as if it had been typed at a shell.
     fn run(&mut self, name: &str, arguments: &str) -> Result<()> {
-        let mut words = shlex::split(arguments).ok_or_else(|| Error::input("a quote is not closed"))?;
-        let flag = "--local-only".to_owned();
-        if name == "review" && self.is_local_only()? && !words.contains(&flag) {
-            words.insert(0, flag);
-        }
-        self.lend(|| own_command(name, &words, Stdio::inherit()))?.map(drop)
+        let words = match arguments.split_once(' ') {
+            // Their one argument is free text.
+            Some((verb @ ("add" | "search"), text))
+                if name == "memory" && !text.starts_with(['-', '"', '\'']) && !text.contains(" --") =>
+            {
+                vec![verb.into(), text.into()]
+            }
+            _ => shlex::split(arguments).ok_or_else(|| Error::input("a quote is not closed"))?,
+        };
+        self.run_own_command(name, &words, Stdio::inherit()).map(drop)
+    }
+
+    /// In a process of its own, so that Ctrl-C ends the command and not the chat.
+    fn run_own_command(&mut self, name: &str, arguments: &[String], output: Stdio) -> Result<ExitStatus> {
+        let policy = self.is_local_only()?.then_some((LOCAL_ONLY, "1"));
+        let run =
+            |program| Command::new(program).arg(name).args(arguments).envs(policy).stdout(output).status();
+        self.lend(|| std::env::current_exe().and_then(run))?
+            .map_err(Error::io(format!("run `midwatch {name}`")))
     }
 
     fn task(&self) -> Result<&Task> {
@@ -105,6 +118,9 @@ impl Chat<'_> {
         let (model, effort) = (self.standing.model.clone(), self.standing.effort);
         if !self.standing.is_queued && self.outset.options.agent.is_none() {
             (self.outset.options.model, self.outset.options.effort) = (model, effort);
+        }
+        if self.is_local_only()? {
+            self.outset.options.local_only = Some(true);
         }
         self.begin_anew();
         self.screen.clear().map_err(super::cannot_draw)?;
@@ -268,10 +284,13 @@ impl Chat<'_> {
         let id = self.task()?.id.to_string();
         let file = if file.is_empty() { format!("midwatch-{id}.md") } else { file.into() };
         let output = crate::commands::open_output(
-            Path::new(&file),
+            &file
+                .strip_prefix("~/")
+                .zip(std::env::home_dir())
+                .map_or(file.clone().into(), |(rest, home)| home.join(rest)),
             std::fs::File::options().write(true).create_new(true),
         )?;
-        if self.lend(|| own_command("export", &[id], output.into()))??.success() {
+        if self.run_own_command("export", &[id], output.into())?.success() {
             self.transcript.note(&format!("written to {file}"));
         }
         Ok(())
@@ -372,10 +391,4 @@ fn task_id(text: &str) -> Result<TaskId> {
     text.trim_start_matches('#')
         .parse()
         .map_err(|_| Error::Input(format!("`{text}` is not a task's id; /tasks lists them")))
-}
-
-/// In a process of its own, so that Ctrl-C ends the command and not the chat.
-fn own_command(name: &str, arguments: &[String], output: Stdio) -> Result<ExitStatus> {
-    let run = |program| Command::new(program).arg(name).args(arguments).stdout(output).status();
-    std::env::current_exe().and_then(run).map_err(Error::io(format!("run `midwatch {name}`")))
 }

@@ -132,6 +132,7 @@ impl Chat<'_> {
             self.vi.as_ref().map(|vi| if vi.is_normal { "NORMAL" } else { "INSERT" }.into()),
             Some(standing.model.as_deref().map_or("no model".into(), |name| one_line(name, 60))),
             standing.effort.map(|effort| effort.to_string()),
+            standing.is_local_only.then(|| "local-only".into()),
             standing.is_planning.then(|| "plan".into()),
             standing.has_goal.then(|| "goal".into()),
             standing.task.as_ref().map(|task| {

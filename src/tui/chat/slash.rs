@@ -84,7 +84,7 @@ pub fn split(text: &str) -> Option<(&str, &str)> {
 /// An exact name, then a plugin's page by its short name, then the only name that begins so.
 pub fn find<'a>(typed: &str, library: &'a Library) -> Result<(&'a str, Does)> {
     let typed = typed.to_lowercase();
-    let short = |name: &str| name.split_once(':').is_some_and(|(_, short)| short == typed);
+    let short = |name: &str| name.ends_with(&format!(":{typed}"));
     let exact = all(library)
         .find(|(name, ..)| *name == typed)
         .or_else(|| all(library).find(|(name, ..)| short(name)));

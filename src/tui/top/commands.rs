@@ -110,7 +110,9 @@ impl Top<'_> {
         let is_cancelled = key.code == KeyCode::Esc
             || (key.code, key.modifiers) == (KeyCode::Char('c'), KeyModifiers::CONTROL);
         let is_open = !is_cancelled && key.code != KeyCode::Enter;
-        if is_open {
+        if (key.code, key.modifiers) == (KeyCode::Char('u'), KeyModifiers::CONTROL) {
+            prompt.text.delete_line_by_head();
+        } else if is_open {
             prompt.text.input(key);
         }
         let words = if is_cancelled { String::new() } else { prompt.text.lines().join(" ") };
@@ -175,8 +177,11 @@ impl Top<'_> {
                 self.act(if self.store.is_paused()? { Action::Resume {} } else { Action::Pause {} })
             }
             Command::AcceptReady => {
-                self.prompt =
-                    Some(Prompt::new("Enter merges all that is ready", "", Some(Action::AcceptReady {})))
+                self.prompt = Some(Prompt::new(
+                    "Enter merges all that is ready, in every repository",
+                    "",
+                    Some(Action::AcceptReady {}),
+                ))
             }
             _ if matches!(self.screen, Screen::Night | Screen::Help) => {}
             _ => return self.act_on_task(command, is_repeated),

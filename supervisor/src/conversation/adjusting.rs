@@ -50,6 +50,9 @@ impl Driver {
                 models.map(|(from, to)| Event::ModelChanged { from, to, why: "the user chose it".into() });
             self.amend(changes, Vec::from_iter(moved))?;
         }
+        (self.tell)(Update::Note(
+            if is_renaming { "renamed" } else { "changed, from your next message on" }.into(),
+        ));
         self.take_stock()
     }
 

@@ -156,22 +156,43 @@ impl Driver {
         let settings = self.settings()?.settings;
         let catalog = self.home.catalog(&settings);
         let defaults = settings.defaults.clone().or(&midwatch_config::Settings::built_in_task_options());
-        let (model, effort, budget, has_goal) = match self.id.get() {
+        let (model, effort, budget, has_goal, is_local_only) = match self.id.get() {
             Some(id) => self.store()?.spec(id)?.agent().map_or_else(Default::default, |work| {
-                (Some(work.model.clone()), work.effort, Some(work.budget), work.goal_model.is_some())
+                (
+                    Some(work.model.clone()),
+                    work.effort,
+                    Some(work.budget),
+                    work.goal_model.is_some(),
+                    work.local_only,
+                )
             }),
             None => {
                 let own = self.options.borrow().clone();
                 let model = own.model.or(settings.model.clone());
                 let model = model.or_else(|| block_on(catalog.default_model()).ok()?.ok());
                 let has_goal = own.goal_model.is_some_and(|name| !name.is_empty());
-                (model, own.effort.or(defaults.effort), own.budget.or(defaults.budget), has_goal)
+                let is_local_only = [own.local_only, defaults.local_only].contains(&Some(true));
+                (
+                    model,
+                    own.effort.or(defaults.effort),
+                    own.budget.or(defaults.budget),
+                    has_goal,
+                    is_local_only,
+                )
             }
         };
         let known = model.as_ref().and_then(|name| resolve_model(&self.home, &catalog, name).ok());
         let window = known.as_ref().map(|model| model.context_window);
         let model = known.map(|model| model.name).or(model);
-        self.standing.replace(Standing { model, effort, budget, has_goal, window, ..self.standing.take() });
+        self.standing.replace(Standing {
+            model,
+            effort,
+            budget,
+            has_goal,
+            is_local_only,
+            window,
+            ..self.standing.take()
+        });
         self.report()
     }
 

@@ -15,6 +15,13 @@ impl Driver {
             || !task.is_settled()
             || spec.agent().is_none()
             || !matches!(spec.place, midwatch_protocol::Place::Here);
+        // The person's commands and diffs would be of one project, and the model's work in another.
+        if !is_queued && task.project != midwatch_config::project_root(&self.outset.cwd) {
+            return Err(Error::Input(format!(
+                "task {id} works in {}; resume it from there",
+                task.project.display()
+            )));
+        }
         self.id.set(Some(id));
         self.standing.borrow_mut().is_queued = is_queued;
         self.report()?;

@@ -86,6 +86,7 @@ pub struct Standing {
     pub window: Option<u64>,
     pub is_planning: bool,
     pub has_goal: bool,
+    pub is_local_only: bool,
     pub is_queued: bool,
 }
 

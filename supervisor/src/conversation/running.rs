@@ -105,7 +105,11 @@ impl Driver {
             return Err(Error::input("a shell line has to wait until the task has stopped"));
         }
         self.start_working();
-        let command = Command::shell(line).cwd(&self.outset.cwd).env(self.home.env.0.clone()).timeout(None);
+        let mut env = self.home.env.0.clone();
+        env.extend(
+            self.standing.borrow().is_local_only.then(|| (midwatch_config::LOCAL_ONLY.into(), "1".into())),
+        );
+        let command = Command::shell(line).cwd(&self.outset.cwd).env(env).timeout(None);
         let interrupted = async {
             let mut inbox = self.inbox.lock().await;
             while let Some(message) = inbox.recv().await {

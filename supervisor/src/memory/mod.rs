@@ -84,6 +84,13 @@ impl Wishes {
     }
 }
 
+/// A removed task's prompt must reach no later task.
+pub fn forget_run(home: &Home, id: TaskId) -> Result<()> {
+    let (memory, spec) = (Memory::new(&home.paths, &[], Mask::default())?, home.open_store()?.spec(id)?);
+    let note = scope_of(&spec).map(|scope| memory.note(&scope, Kind::Run, &task_note(id)));
+    Ok(memory.forget(note.filter(|note| note.path.exists()).as_slice())?)
+}
+
 pub(crate) fn forget_tasks(home: &Home, ids: &[TaskId]) -> Result<()> {
     let memory = Memory::new(&home.paths, &[], Mask::default())?;
     memory.forget_tasks(ids)?;

@@ -54,7 +54,10 @@ impl Check {
     pub fn covers(&self, path: &str) -> bool {
         let ending = path.rsplit_once('.').map_or("", |(_, ending)| ending);
         self.files.is_empty()
-            || self.files.iter().any(|own| own.trim_start_matches(['*', '.']).eq_ignore_ascii_case(ending))
+            || self
+                .files
+                .iter()
+                .any(|own| own.trim().trim_start_matches(['*', '.']).eq_ignore_ascii_case(ending))
     }
 
     pub fn breaches<'a>(&self, lines: impl Iterator<Item = &'a str>) -> usize {
