@@ -13,7 +13,8 @@ use crate::{Brief, Halt, Shelf, Subject, as_data, clip};
 
 const INSTRUCTION_FILES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 const STATUS_CHARS: usize = 2000;
-const STATUS: &str = "exec git --no-optional-locks -c color.status=false status --short --branch 2>/dev/null";
+const STATUS: &[&str] =
+    &["git", "--no-optional-locks", "-c", "color.status=false", "status", "--short", "--branch"];
 
 /// `room` is the most bytes that the project's instructions may take. Also returns the name of their file.
 pub(crate) async fn first_message(
@@ -69,9 +70,11 @@ fn instructions(name: &str, brief: &Brief, files: &Files, room: usize) -> Option
 }
 
 async fn git_status(sandbox: &Sandbox) -> Result<Option<String>, midwatch_isolation::Error> {
-    let command = Command::shell(STATUS).timeout(Duration::from_secs(10)).keep_bytes(16 * STATUS_CHARS);
+    let command =
+        Command::bare_program(STATUS)?.timeout(Duration::from_secs(10)).keep_bytes(16 * STATUS_CHARS);
     let output = sandbox.run(&command).await?;
-    let status = printable(output.text.trim_end());
+    // Any warnings come before the line with the branch.
+    let status = printable(output.text[output.text.find("## ").unwrap_or(0)..].trim_end());
     let more = "\n[and more]";
     Ok(output.exit.success().then(|| match status.chars().count() {
         ..=STATUS_CHARS => status.to_string(),

@@ -13,6 +13,8 @@ use crate::Error;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub line: String,
+    /// The same as `line`, where that is one program that can be started with no shell.
+    pub(crate) words: Vec<String>,
     pub timeout: Option<Duration>,
     /// How much output stays in memory, head and tail together.
     pub keep_bytes: usize,
@@ -28,6 +30,7 @@ impl Command {
     pub fn shell(line: impl Into<String>) -> Command {
         Command {
             line: line.into(),
+            words: Vec::new(),
             timeout: None,
             keep_bytes: 30_000,
             cwd: None,
@@ -40,6 +43,13 @@ impl Command {
     pub fn program<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<Command, Error> {
         let line = shlex::try_join(words).map_err(|error| Error::Spawn(error.to_string()))?;
         Ok(Command::shell(format!("exec {line}")))
+    }
+
+    /// Like [`Command::program`], and half a millisecond sooner: where it can, it starts no shell, so
+    /// variables such as `PWD` are not set.
+    pub fn bare_program(words: &[&str]) -> Result<Command, Error> {
+        let command = Command::program(words.iter().copied())?;
+        Ok(Command { words: words.iter().map(|word| (*word).to_owned()).collect(), ..command })
     }
 
     pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Command {

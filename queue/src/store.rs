@@ -65,9 +65,20 @@ impl Store {
         })
     }
 
-    /// The first write to a new write-ahead log waits for the disk. This is one that changes nothing.
+    /// Writes the header of a new write-ahead log, so that the next write need not wait for the disk.
+    ///
+    /// SQLite syncs a header so that it cannot be read together with an older log's frames. An empty file has
+    /// none, since we remove logs and never empty one. The next full sync or checkpoint covers the header too.
     pub fn begin_log(&self) -> Result<()> {
-        self.write(|| Ok(self.connection.pragma_update(None, "user_version", self.format()?)?))
+        let log = format!("{}-wal", self.connection.path().unwrap_or_default());
+        self.connection.pragma_update(None, "synchronous", "OFF")?;
+        self.syncs_fully.set(false);
+        let begun = self.write(|| match std::fs::metadata(log).is_ok_and(|log| log.len() == 0) {
+            true => Ok(self.connection.pragma_update(None, "user_version", self.format()?)?),
+            false => Ok(()),
+        });
+        self.connection.pragma_update(None, "synchronous", "NORMAL")?;
+        begun
     }
 
     /// All of `change` or none of it, safe against a killed process. Inside another, it joins that one.

@@ -1,6 +1,5 @@
 use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::thread::ScopedJoinHandle;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -32,23 +31,17 @@ pub struct Run {
 impl Run {
     pub fn run(self, context: &Context) -> Result<Exit> {
         self.bot.check_outputs()?;
-        let home = context.home;
-        let open = || home.open_store().and_then(|store| Ok(store.begin_log().map(|()| store)?));
-        // That waits for the disk while the task is prepared.
-        let worked = std::thread::scope(|scope| self.work(context, scope.spawn(open)));
-        worked.inspect_err(|error| self.bot.write_refusal(error))
+        self.work(context).inspect_err(|error| self.bot.write_refusal(error))
     }
 
-    fn work(&self, context: &Context, opening: ScopedJoinHandle<Result<Store>>) -> Result<Exit> {
+    fn work(&self, context: &Context) -> Result<Exit> {
         let (prompt, resume, options) = (self.prompt.clone(), self.resume, self.options.clone());
         let (bot, ui) = (&self.bot, context.ui);
         let prompt = prompt.map(|prompt| context.text_argument(prompt)).transpose()?;
         let mut preparer = Preparer::new(context.home, context.cwd()?, Mode::Foreground, None);
-        let opened = || opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let store;
+        let store = context.home.open_store()?;
         let foreground = match resume {
             Some(id) => {
-                store = opened()?;
                 let spec = store.spec(id)?;
                 bot.check_resumed(&spec)?;
                 Foreground::Resume {
@@ -65,7 +58,6 @@ impl Run {
                 };
                 let mut task = preparer.task(draft, &HashMap::new())?;
                 bot.shape(context, &mut task)?;
-                store = opened()?;
                 wait_for_its_turn(context, &store, &mut task)?;
                 let (submission, notes) = preparer.finish(vec![task])?;
                 notes.iter().for_each(|note| ui.note(note));

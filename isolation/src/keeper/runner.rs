@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use rustix::process::{WaitOptions, wait};
 
@@ -116,6 +117,25 @@ fn wait_for<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, deadline: Opt
     polled.iter().map(|descriptor| !descriptor.revents().is_empty()).collect()
 }
 
+/// The program itself where it is on the path, and otherwise the shell.
+fn starter(command: &Command, path: Option<&String>) -> process::Command {
+    let found = command.words.split_first().and_then(|(name, arguments)| {
+        let mut files = std::env::split_paths(path?).map(|folder| folder.join(name));
+        Some((
+            files
+                .find(|file| file.is_absolute() && access(file, Access::EXEC_OK).is_ok() && file.is_file())?,
+            arguments,
+        ))
+    });
+    let mut starter =
+        process::Command::new(found.as_ref().map_or("/bin/sh".as_ref(), |(file, _)| file.as_path()));
+    match found {
+        Some((_, arguments)) => starter.args(arguments),
+        None => starter.arg0("sh").args(["-c", "--", &command.line]),
+    };
+    starter
+}
+
 /// Makes stdin the controlling terminal of a new session, so that Ctrl-C and job control work.
 fn take_terminal() -> io::Result<()> {
     rustix::process::setsid()?;
@@ -169,14 +189,9 @@ impl Runner<'_> {
         on_terminal: bool,
     ) -> Result<i32, String> {
         let cwd = self.setup.workdir.join(command.cwd.as_deref().unwrap_or(&self.setup.workdir));
-        let mut shell = process::Command::new("/bin/sh");
-        shell
-            .arg0("sh")
-            .args(["-c", "--", &command.line])
-            .env_clear()
-            .envs(command.env.as_ref().unwrap_or(&self.setup.env))
-            .envs(&command.added_env)
-            .current_dir(&cwd);
+        let env = command.env.as_ref().unwrap_or(&self.setup.env);
+        let mut shell = starter(command, env.get("PATH"));
+        shell.env_clear().envs(env).envs(&command.added_env).current_dir(&cwd);
         if on_terminal {
             // SAFETY: between fork and exec it makes two system calls and nothing else.
             unsafe { shell.pre_exec(take_terminal) };

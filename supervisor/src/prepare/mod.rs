@@ -79,8 +79,6 @@ impl<'a> Preparer<'a> {
     pub fn new(home: &'a Home, cwd: PathBuf, mode: Mode, batch: Option<NewBatch>) -> Self {
         if mode == Mode::Foreground {
             midwatch_isolation::Sandbox::warm_up();
-            // The first look at the time zone lists the system's whole database of them.
-            drop(std::thread::Builder::new().spawn(jiff::tz::TimeZone::system));
         }
         Self {
             home,

@@ -50,6 +50,7 @@ impl Foreground {
     fn take_up(self, home: &Home, store: &Store, door: &Door) -> Result<(TaskId, Option<Assignment>)> {
         let (now, author) = (Timestamp::now(), home.person());
         let lease_length = midwatch_config::Limits::default().lease;
+        store.begin_log()?;
         locks::bury_the_dead(&home.paths, store)?;
         let secrets = match &self {
             Self::New(new) => home.env.without(&new.env),
