@@ -64,7 +64,7 @@ def trace(command: list[str], original: bytes) -> set[int]:
     ptrace(PTRACE_SEIZE, child.pid, 0, FOLLOW_ALL_AND_KILL_AT_EXIT)
     assert child.stdin
     child.stdin.close()
-    hit = set()
+    hit: set[int] = set()
     while True:
         pid, status = os.waitpid(-1, ALL_THREADS)
         if not os.WIFSTOPPED(status):
