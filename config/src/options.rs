@@ -11,7 +11,7 @@ use crate::{Effort, Priority, Span, Switch, Usd};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
-#[command(next_help_heading = "Task options", about = None, long_about = None)]
+#[command(next_help_heading = "Task options")]
 pub struct TaskOptions {
     /// A title for lists and the branch [default: from the prompt]
     #[arg(long)]

@@ -10,7 +10,7 @@ use crate::{Span, Usd, deserialize_from_str, words};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
-#[command(next_help_heading = "Job options", about = None, long_about = None)]
+#[command(next_help_heading = "Job options")]
 pub struct JobOptions {
     /// Your own command, run first with no sandbox; the task is queued only if it succeeds
     #[arg(long = "if", value_name = "CMD")]

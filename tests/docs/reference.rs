@@ -92,5 +92,6 @@ fn completions_and_manual_pages_know_the_options_of_nested_commands() {
     assert_has(scene.ok(&["completions", "fish"]).stdout, "-l catch-up");
     scene.ok(&["man", "../man"]);
     assert_has(scene.read("../man/midwatch.1"), r"midwatch\-cron(1)");
+    assert_has(scene.read("../man/midwatch-add.1"), r"\- Queue a task");
     assert_has(scene.read("../man/midwatch-cron-add.1"), r"\-\-catch\-up");
 }

@@ -147,6 +147,11 @@ impl Library {
         if name.contains(['/', '.']) || Path::new("/").join(name).exists() {
             return Ok(None);
         }
+        if let Some(problem) =
+            self.problems.iter().find(|problem| problem.to_lowercase().contains(&name.to_lowercase()))
+        {
+            return Err(format!("there is no command /{name}; {problem}"));
+        }
         match nearest(name, self.skills.iter().map(|page| page.name.as_str())) {
             Some(likely) => Err(format!("there is no command /{name}; did you mean /{likely}?")),
             None => Err(format!("there is no command /{name}; if that is plain text, put a word before it")),

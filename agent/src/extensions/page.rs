@@ -21,7 +21,7 @@ pub(crate) struct Page {
 impl Page {
     /// Takes each field as text, because many of these files are not valid YAML.
     pub fn parse(name: &str, text: &str) -> Result<Self, String> {
-        let text = text.replace("\r\n", "\n");
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let text = text.trim_start();
         let (front, body) = match text.strip_prefix("---") {
             Some(rest) => rest.split_once("\n---").ok_or("its front matter has no closing `---`")?,
