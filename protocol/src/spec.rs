@@ -25,6 +25,14 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The prompt, or a shell task's command.
+    pub fn text(&self) -> &str {
+        match &self.work {
+            Work::Agent(work) => &work.prompt,
+            Work::Shell(command) => command,
+        }
+    }
+
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {
             Work::Agent(work) => Some(work),

@@ -1,6 +1,6 @@
 //! One task on the board: as a row, and opened.
 
-use midwatch_protocol::{Hold, Kind, Outcome, Question, QuestionKind, Review, State, Task, TaskId, Work};
+use midwatch_protocol::{Hold, Kind, Outcome, Question, QuestionKind, Review, State, Task, TaskId};
 use midwatch_protocol::{one_line, printable};
 use midwatch_queue::{Lane, Store};
 use midwatch_supervisor::Result;
@@ -75,10 +75,6 @@ impl Detail {
         // First, so that all else is at least as new as what it vouches for.
         let seen = store.journal_length(id)?;
         let (mut task, spec, question) = (store.task(id)?, store.spec(id)?, store.open_question(id)?);
-        let prompt = match &spec.work {
-            Work::Agent(work) => &work.prompt,
-            Work::Shell(command) => command,
-        };
         let readable = |text: &str| printable(&clipped(text, DETAIL_BYTES)).into_owned();
         [task.result, task.reason] = [task.result, task.reason].map(|text| text.as_deref().map(readable));
         let facts = [
@@ -92,7 +88,7 @@ impl Detail {
             ("branch", task.branch.clone()),
         ];
         Ok(Self {
-            prompt: readable(prompt),
+            prompt: readable(spec.text()),
             facts: facts
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, one_line(&value?, 200))))

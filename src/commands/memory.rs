@@ -43,7 +43,7 @@ enum Action {
     },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Reach {
     /// For every project, not just this one
     #[arg(long)]

@@ -154,12 +154,7 @@ impl Rulebook<'_> {
         let (ui, mut rules) = (self.context.ui, self.memory.rules(&self.scopes, self.now)?);
         rules.retain(|(_, rule)| all || rule.standing != Standing::Pattern);
         rules.sort_by(|(_, one), (_, other)| other.confidence(self.now).total_cmp(&one.confidence(self.now)));
-        let local_only =
-            self.context.home.settings(Some(&self.context.project()?))?.settings.defaults.local_only;
-        let bandit = self
-            .memory
-            .taste(&Scope::of(&self.context.project()?, local_only == Some(true)), self.now)?
-            .bandit;
+        let bandit = self.memory.taste(&Reach::default().scope(self.context)?, self.now)?.bandit;
         if ui.wants_json() {
             let rules: Vec<_> = rules.iter().map(|rule| self.describe(rule)).collect();
             let styles: Value = bandit.arms().map(|(style, arm)| (style.as_str(), json!(arm))).collect();

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use midwatch_agent::Library;
 use midwatch_config::{Env, Loaded, Mask, Paths, Settings, stored_keys};
 use midwatch_protocol::{Author, TaskId};
 use midwatch_providers::Catalog;
@@ -33,6 +34,11 @@ impl Home {
     /// The user's settings, with the project's on top if one is named.
     pub fn settings(&self, project: Option<&Path>) -> Result<Loaded> {
         Ok(Loaded::load(&self.paths, project, &self.env)?)
+    }
+
+    /// The skills, commands and sub-agents that the user has in a project.
+    pub fn library(&self, project: &Path, settings: &Settings) -> Library {
+        Library::find(&self.paths, &self.env, Some(project), &settings.plugins)
     }
 
     pub fn catalog<'a>(&'a self, settings: &'a Settings) -> Catalog<'a> {

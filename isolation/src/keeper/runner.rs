@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
 use std::{io, iter};
@@ -119,21 +120,18 @@ fn wait_for<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>, deadline: Opt
 
 /// The program itself where it is on the path, and otherwise the shell.
 fn starter(command: &Command, path: Option<&String>) -> process::Command {
-    let found = command.words.split_first().and_then(|(name, arguments)| {
-        let mut files = std::env::split_paths(path?).map(|folder| folder.join(name));
-        Some((
-            files
-                .find(|file| file.is_absolute() && access(file, Access::EXEC_OK).is_ok() && file.is_file())?,
-            arguments,
-        ))
-    });
-    let mut starter =
-        process::Command::new(found.as_ref().map_or("/bin/sh".as_ref(), |(file, _)| file.as_path()));
-    match found {
-        Some((_, arguments)) => starter.args(arguments),
-        None => starter.arg0("sh").args(["-c", "--", &command.line]),
-    };
-    starter
+    let can_run =
+        |file: &PathBuf| file.is_absolute() && access(file, Access::EXEC_OK).is_ok() && file.is_file();
+    if let ([name, arguments @ ..], Some(path)) = (&command.words[..], path)
+        && let Some(file) = std::env::split_paths(path).map(|folder| folder.join(name)).find(can_run)
+    {
+        let mut program = process::Command::new(file);
+        program.args(arguments);
+        return program;
+    }
+    let mut shell = process::Command::new("/bin/sh");
+    shell.arg0("sh").args(["-c", "--", &command.line]);
+    shell
 }
 
 /// Makes stdin the controlling terminal of a new session, so that Ctrl-C and job control work.

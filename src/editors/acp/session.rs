@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use midwatch_agent::Library;
 use midwatch_config::project_root;
 use midwatch_protocol::{Answer, Event, Outcome, Question, QuestionKind, Speaker, State, Task};
 use midwatch_supervisor::conversation::{Conversation, Order, Update};
@@ -60,13 +59,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn offer_commands(&self) {
-        let (home, project) = (self.context.home, Some(project_root(&self.cwd)));
-        let library = Library::find(
-            &home.paths,
-            &home.env,
-            project,
-            &home.settings(project).unwrap_or_default().settings.plugins,
-        );
+        let (home, project) = (self.context.home, project_root(&self.cwd));
+        let library = home.library(project, &home.settings(Some(project)).unwrap_or_default().settings);
         let commands: Vec<_> = library
             .skills()
             .map(|(name, about)| json!({"name": name, "description": about, "input": {"hint": "details"}}))

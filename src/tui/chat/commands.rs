@@ -92,7 +92,7 @@ impl Chat<'_> {
         Ok(of_task || self.outset.options.local_only == Some(true))
     }
 
-    fn settings(&self) -> Result<Settings> {
+    pub(super) fn settings(&self) -> Result<Settings> {
         Ok(self.context.home.settings(Some(project_root(&self.outset.cwd)))?.settings)
     }
 

@@ -181,11 +181,8 @@ impl Chat<'_> {
     }
 
     fn library(&self) -> Rc<Library> {
-        let find = || {
-            let (home, project) = (self.context.home, Some(project_root(&self.outset.cwd)));
-            let plugins = home.settings(project).unwrap_or_default().settings.plugins;
-            Library::find(&home.paths, &home.env, project, &plugins).into()
-        };
+        let (home, project) = (self.context.home, project_root(&self.outset.cwd));
+        let find = || home.library(project, &self.settings().unwrap_or_default()).into();
         Rc::clone(self.library.get_or_init(find))
     }
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use midwatch_agent::{Library, fenced};
+use midwatch_agent::fenced;
 use midwatch_config::{McpSettings, TaskOptions, project_root};
 use midwatch_isolation::{Command, Sandbox};
 use midwatch_protocol::{
@@ -66,8 +66,7 @@ impl Driver {
         if !text.trim_start().starts_with('/') {
             return Ok(text);
         }
-        let (project, plugins) = (project_root(&self.outset.cwd), self.settings()?.settings.plugins);
-        let library = Library::find(&self.home.paths, &self.home.env, Some(project), &plugins);
+        let library = self.home.library(project_root(&self.outset.cwd), &self.settings()?.settings);
         Ok(library.expand(&text).map_err(Error::Input)?.unwrap_or(text))
     }
 

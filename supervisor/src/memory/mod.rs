@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use midwatch_config::{Mask, MemorySettings};
 use midwatch_memory::taste::Origin;
 use midwatch_memory::{Document, History, Kind, Memory, Scope, task_note, transcript};
-use midwatch_protocol::{Spec, Task, TaskId, Work, one_line};
+use midwatch_protocol::{Spec, Task, TaskId, one_line};
 use midwatch_queue::Store;
 use serde::Serialize;
 
@@ -121,11 +121,10 @@ pub fn search_tasks(
 
 fn document(store: &Store, id: TaskId) -> midwatch_queue::Result<Option<Document>> {
     let (task, spec) = (store.task_even_if_removed(id)?, store.spec(id)?);
-    let asked = match &spec.work {
-        _ if spec.guest().is_some() => return Ok(None),
-        Work::Agent(work) => &work.prompt,
-        Work::Shell(command) => command,
-    };
+    if spec.guest().is_some() {
+        return Ok(None);
+    }
+    let asked = spec.text();
     let title = if asked.starts_with(&task.title) { "" } else { &task.title };
     let said = transcript(store.journal(id, 0).map(|entry| entry.map(|entry| entry.event)))?;
     let at = task.ended_at.unwrap_or(task.created_at);

@@ -30,8 +30,9 @@ pub(crate) fn learn(home: &Home, store: &Store, op: &Op) {
 }
 
 fn from_decision(home: &Home, store: &Store, id: TaskId, decision: &Decision) -> Result<()> {
-    let (task, settings) = (store.task(id)?, home.settings(Some(&store.spec(id)?.project))?.settings.memory);
-    let Some(scope) = scope_of(&store.spec(id)?).filter(|_| settings.enabled) else { return Ok(()) };
+    let (task, spec) = (store.task(id)?, store.spec(id)?);
+    let settings = home.settings(Some(&spec.project))?.settings.memory;
+    let Some(scope) = scope_of(&spec).filter(|_| settings.enabled) else { return Ok(()) };
     let (memory, is_accepted) = (open(home, &settings)?, decision.review == Review::Accepted);
     if is_accepted {
         note_acceptance(&memory, store, &scope, &task)?;

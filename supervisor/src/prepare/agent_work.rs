@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use midwatch_agent::Library;
 use midwatch_config::{Settings, Switch, TaskOptions};
 use midwatch_protocol::{AgentWork, Attachment, MAX_PROMPT_BYTES};
 
@@ -20,7 +19,7 @@ impl Preparer<'_> {
         if !prompt.trim_start().starts_with('/') {
             return Ok(prompt);
         }
-        let library = Library::find(&self.home.paths, &self.home.env, Some(project), &settings.plugins);
+        let library = self.home.library(project, settings);
         let expanded = library.expand(&prompt).map_err(Error::Input)?.unwrap_or(prompt);
         self.notes.extend(library.problems);
         check_text("prompt", &expanded, MAX_PROMPT_BYTES).map(|()| expanded)
