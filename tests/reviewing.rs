@@ -75,6 +75,28 @@ fn dismissed_comments_reach_later_reviews_and_notes_do_not() {
 }
 
 #[test]
+fn a_local_only_reviews_comments_reach_no_other_model() {
+    let nit = |number| json!({ "place": { "path": "app.txt", "line": 1, "quote": "new" }, "kind": "style", "body": format!("Zeppelin {number}") });
+    let model = Model::playing([say(&json!({ "comments": Vec::from_iter((1..=5).map(nit)) }).to_string())]);
+    let mut scene = Scene::with(&model);
+    scene.set("OPENAI_COMPATIBLE_BASE_URL", &model.url);
+    scene.configure("[models.'openai-compatible/m']\ncontext_window = 100000");
+    let private = ["review", "--local-only", "--model", "openai-compatible/m"];
+    scene.write("app.txt", "new\n");
+    scene.ok(&private);
+    (1..=5).for_each(|n| drop(scene.ok(&["comments", "dismiss", &n.to_string(), "--why", "It is payroll"])));
+
+    scene.write("app.txt", "new\nmore\n");
+    scene.ok(&["review"]);
+    scene.ok(&private);
+    for (request, is_local) in model.requests()[1..].iter().zip([false, true]) {
+        let told = ["Zeppelin", "raise style comments only when"].map(|text| request.prompt().contains(text));
+        assert_eq!(told, [is_local; 2], "{}", request.prompt());
+    }
+    assert_eq!(model.count(), 3);
+}
+
+#[test]
 fn all_of_a_large_diff_is_read_within_one_budget() {
     let model = Model::playing([say("{\"comments\": []}")]);
     let scene = Scene::with(&model);

@@ -51,6 +51,9 @@ pub struct Remark {
     pub anchor: Anchor,
     pub kind: CommentKind,
     pub body: String,
+    /// Of a local-only review or task, so no other model may be told of it.
+    #[serde(default)]
+    pub local_only: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

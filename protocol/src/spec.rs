@@ -33,6 +33,10 @@ impl Spec {
         }
     }
 
+    pub fn is_local_only(&self) -> bool {
+        self.agent().is_some_and(|work| work.local_only)
+    }
+
     pub fn agent(&self) -> Option<&AgentWork> {
         match &self.work {
             Work::Agent(work) => Some(work),

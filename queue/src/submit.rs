@@ -105,7 +105,7 @@ impl Store {
                 task.spec.retries,
                 agent.map(|work| work.budget.0),
                 agent.map(|work| work.max_turns),
-                agent.is_some_and(|work| work.local_only),
+                task.spec.is_local_only(),
                 agent.map(|work| &work.model), agent.is_some(),
             ],
         )?;

@@ -186,17 +186,24 @@ fn dismiss(home: &Home, store: &Store, id: TaskId) -> Result<()> {
 }
 
 fn open_comments(home: &Home, store: &Store, id: TaskId) -> Result<String> {
-    let comments = morning::comments(home, store, &store.task(id)?.project, Some(id))?;
-    let told = |comment: &Placed| format!("\n{}", view::comments::text(comment).unstyled().trim_end());
-    match comments
-        .iter()
-        .filter(|comment| comment.status == CommentStatus::Open)
-        .map(told)
-        .collect::<String>()
-    {
-        open if open.is_empty() => Err(Error::Input(format!("task {id} has no open comments"))),
-        open => Ok(format!("Deal with these review comments on your change.\n{open}")),
+    let spec = store.spec(id)?;
+    let mut open = morning::comments(home, store, &spec.project, Some(id))?;
+    open.retain(|comment| comment.status == CommentStatus::Open);
+    if open.is_empty() {
+        return Err(Error::Input(format!("task {id} has no open comments")));
     }
+    if let Some(private) = open.iter().find(|comment| !comment.may_reach(&spec)) {
+        return Err(Error::Input(format!(
+            "comment {} is from a local-only review, and task {id} is not local-only; \
+             close that comment, or reply in your own words",
+            private.id
+        )));
+    }
+    let told = |comment: &Placed| format!("\n{}", view::comments::text(comment).unstyled().trim_end());
+    Ok(format!(
+        "Deal with these review comments on your change.\n{}",
+        open.iter().map(told).collect::<String>()
+    ))
 }
 
 /// Queues one task, as `add` would in `dir`. Returns its id, and notes for the user.

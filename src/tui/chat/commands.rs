@@ -88,7 +88,7 @@ impl Chat<'_> {
     }
 
     fn is_local_only(&self) -> Result<bool> {
-        let of_task = self.spec()?.is_some_and(|spec| spec.agent().is_some_and(|work| work.local_only));
+        let of_task = self.spec()?.is_some_and(|spec| spec.is_local_only());
         Ok(of_task || self.outset.options.local_only == Some(true))
     }
 

@@ -5,7 +5,7 @@ use midwatch_inspect::diff;
 use midwatch_isolation::Repository;
 use midwatch_memory::taste::{ChangedLine, Signal};
 use midwatch_memory::{Kind, Memory, Scope, style_in, task_note};
-use midwatch_protocol::{CommentStatus, Decision, Op, Review, Task, TaskId, one_line};
+use midwatch_protocol::{CommentStatus, Decision, Op, Review, Spec, Task, TaskId, one_line};
 use midwatch_queue::Store;
 
 use super::{asked, open, scope_of, write_run_note};
@@ -121,7 +121,7 @@ fn from_dismissal(home: &Home, store: &Store, comment: i64, why: Option<&str>) -
         return Ok(());
     }
     let memory = open(home, &settings)?;
-    let scope = spec.as_ref().and_then(scope_of).unwrap_or_else(|| Scope::of(project, false));
+    let scope = Scope::of(project, remark.local_only || spec.as_ref().is_some_and(Spec::is_local_only));
     let why = why.map(|why| memory.scrub(why));
     let signal = Signal::Dismissed { kind: remark.kind, why: why.as_deref() };
     Ok(memory.hear(&scope, &signal, task, None, Timestamp::now())?)

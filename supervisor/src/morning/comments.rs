@@ -5,7 +5,7 @@ use std::path::Path;
 
 use midwatch_inspect::anchor;
 use midwatch_isolation::{Change, Repository};
-use midwatch_protocol::{Comment, CommentKind, CommentReply, CommentStatus, Op, Remark, TaskId};
+use midwatch_protocol::{Comment, CommentKind, CommentReply, CommentStatus, Op, Remark, Spec, TaskId};
 use midwatch_queue::Store;
 use serde::Serialize;
 
@@ -28,7 +28,14 @@ pub struct Placed {
     pub orphaned: bool,
     pub quote: String,
     pub body: String,
+    pub local_only: bool,
     pub replies: Vec<CommentReply>,
+}
+
+impl Placed {
+    pub fn may_reach(&self, task: &Spec) -> bool {
+        !self.local_only || task.is_local_only()
+    }
 }
 
 /// The files of one commit, each read once.
@@ -52,7 +59,7 @@ impl<'a> Tree<'a> {
     }
 
     pub fn place(&mut self, comment: Comment) -> Result<Placed> {
-        let Remark { subject, commit, mut path, anchor, kind, body } = comment.remark;
+        let Remark { subject, commit, mut path, anchor, kind, body, local_only } = comment.remark;
         if self.text(&path)?.is_none() {
             // The reviewed commit may have been pruned, and then no rename can be followed.
             let changes = self.changes_since.entry(commit);
@@ -73,6 +80,7 @@ impl<'a> Tree<'a> {
             orphaned: line.is_none(),
             quote: anchor.quote.join("\n"),
             body,
+            local_only,
             replies: comment.replies,
         })
     }
@@ -134,6 +142,7 @@ pub fn add_comment(
         ))
     })?;
     let (subject, anchor) = (subject(&diff.repository, Some(id))?, anchor::attach(text, line, quote));
-    let remarks = vec![Remark { subject, commit: diff.tip.clone(), path, anchor, kind, body }];
+    let local_only = store.spec(id)?.is_local_only();
+    let remarks = vec![Remark { subject, commit: diff.tip.clone(), path, anchor, kind, body, local_only }];
     super::record(home, store, &[Op::Comment { repository: diff.repository.common_dir().into(), remarks }])
 }

@@ -119,13 +119,15 @@ impl ReviewPlan {
         let parts = chunks(&repository.whole_diff(&diff.base, &diff.tip)?, window.min(PART_BYTES) as usize);
 
         // By tree, since each snapshot of the same uncommitted changes is a new commit.
+        let local_only = template.spec.is_local_only();
         let context = template.spec.agent().map(|work| &work.attachments);
         let asked = json!([
             template.spec.project.to_string_lossy(),
             subject,
             repository.tree_of(&diff.tip)?,
             model,
-            context
+            context,
+            local_only
         ]);
 
         let mut tree = Tree::new(repository, &diff.tip);
@@ -164,7 +166,7 @@ impl ReviewPlan {
                 break;
             }
             if task.review.is_none() {
-                let remarks = remarks(&task, &mut tree, &known, &subject, &diff.tip)?;
+                let remarks = remarks(&task, &mut tree, &known, &subject, &diff.tip, local_only)?;
                 let comment = Op::Comment { repository: repository.common_dir().into(), remarks };
                 super::record(
                     home,
@@ -220,8 +222,10 @@ impl ReviewPlan {
 
 fn part_task(template: &NewTask, part: &Chunk, known: &[Placed], key: String, budget: Usd) -> NewTask {
     let mut task = NewTask { key: Some(key), ..template.clone() };
-    let dismissed =
-        known.iter().filter(|old| old.status == CommentStatus::Dismissed && part.paths.contains(&old.path));
+    let dismissed = known
+        .iter()
+        .filter(|old| old.status == CommentStatus::Dismissed && part.paths.contains(&old.path))
+        .filter(|old| old.may_reach(&template.spec));
     let dismissed: String =
         dismissed.map(|old| format!("{}: {}\n{}\n\n", old.path, old.quote, old.body)).collect();
     if let Work::Agent(work) = &mut task.spec.work {
@@ -242,6 +246,7 @@ fn remarks(
     known: &[Placed],
     subject: &str,
     commit: &str,
+    local_only: bool,
 ) -> Result<Vec<Remark>> {
     let answer: Answer = serde_json::from_str(task.result.as_deref().unwrap_or_default())
         .map_err(|error| Error::Failed(format!("the answer of task {} cannot be read: {error}", task.id)))?;
@@ -258,7 +263,8 @@ fn remarks(
             old.path == path && is_here && (old.kind == kind || old.body == body)
         };
         if !known.iter().any(repeats) {
-            remarks.push(Remark { subject: subject.into(), commit: commit.into(), path, anchor, kind, body });
+            let (subject, commit) = (subject.into(), commit.into());
+            remarks.push(Remark { subject, commit, path, anchor, kind, body, local_only });
         }
     }
     Ok(remarks)

@@ -124,8 +124,7 @@ impl Firing<'_> {
         let mut task = self.new_task()?;
         let Work::Agent(work) = &mut task.spec.work else { return Ok(Attempt::Queue(task.into(), variable)) };
         if let Some(last) = self.store.last_run(self.stored.id)? {
-            let discreet =
-                !work.local_only && self.store.spec(last.id)?.agent().is_some_and(|work| work.local_only);
+            let discreet = !work.local_only && self.store.spec(last.id)?.is_local_only();
             attachments.push(data("the previous run of this job", self.store.account_of(last.id, discreet)?));
         }
         work.attachments = attachments;
