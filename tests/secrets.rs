@@ -182,6 +182,21 @@ fn read_only_allows_no_write_to_the_checkout() {
     assert_eq!(scene.finish(&scene.add(&["Review", "--read-only"]), 0)["branch"], Value::Null);
 }
 
+/// A `run` begins to build its sandbox before it knows its options.
+#[test]
+fn a_run_reaches_the_network_only_when_asked_to() {
+    for namespaces in ["on", "off"] {
+        let site = Site::new(|_| page("text/plain", ""));
+        let model = after_running(&format!("git ls-remote {}", site.url("/repository")));
+        let mut scene = Scene::with(&model);
+        scene.set("MIDWATCH_SANDBOX_NAMESPACES", namespaces);
+        scene.ok(&["run", "Go"]);
+        assert!(site.visits().is_empty());
+        scene.ok(&["run", "Go", "--network", "on"]);
+        assert!(!site.visits().is_empty());
+    }
+}
+
 #[test]
 fn where_nothing_can_be_enforced_a_task_is_refused_rather_than_run_unconfined() {
     let model = after_running("touch ran");

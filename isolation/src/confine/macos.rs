@@ -13,7 +13,7 @@ unsafe extern "C" {
     fn sandbox_init(profile: *const c_char, flags: u64, error: *mut *mut c_char) -> c_int;
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Attempt {
     confined: bool,
 }
@@ -32,7 +32,11 @@ impl Attempt {
     }
 
     /// There are no namespaces to set up.
-    pub fn isolate(self, _: &mut Setup, _: &Confinement) -> io::Result<()> {
+    pub fn begin(self) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn isolate(self, _: &mut Setup) -> io::Result<()> {
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! Puts the runner under the operating system's confinement.
 //!
 //! Each system offers `attempts`, strongest first. The keeper calls an attempt's `fork`, and the child calls
-//! `isolate` and then `restrict`. If any of them fails, the keeper goes on to the next attempt.
+//! `begin`, which needs no setup, then `isolate` and `restrict`. If any of them fails, the keeper goes on to
+//! the next attempt.
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -29,6 +29,22 @@ pub struct Keeper {
     child: Option<Child>,
 }
 
+impl Keeper {
+    fn spawn(option: Option<&str>) -> Result<Keeper, Error> {
+        let (control, theirs) = UnixStream::pair()?;
+        let child = process::Command::new(own_program()?)
+            .arg0("midwatch")
+            .arg(super::ARGUMENT)
+            .args(option)
+            .env_clear()
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Keeper { control, child: Some(child) })
+    }
+}
+
 impl Drop for Keeper {
     fn drop(&mut self) {
         let _ = self.control.shutdown(Shutdown::Both);
@@ -46,25 +62,13 @@ pub struct Client {
 
 impl Client {
     pub fn launch_spare() {
-        let keeper = Client::launch().ok();
+        let keeper = Keeper::spawn(Some(super::SPARE)).ok();
         *SPARE.lock().unwrap_or_else(PoisonError::into_inner) = keeper;
     }
 
     /// Starts a keeper, which loads while the caller works out the setup.
     pub fn launch() -> Result<Keeper, Error> {
-        if let Some(spare) = SPARE.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            return Ok(spare);
-        }
-        let (control, theirs) = UnixStream::pair()?;
-        let child = process::Command::new(own_program()?)
-            .arg0("midwatch")
-            .arg(super::ARGUMENT)
-            .env_clear()
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
-        Ok(Keeper { control, child: Some(child) })
+        SPARE.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| Keeper::spawn(None), Ok)
     }
 
     pub fn new(keeper: Keeper, setup: Setup) -> Result<Client, Error> {

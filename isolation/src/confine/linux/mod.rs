@@ -24,10 +24,11 @@ use crate::sandbox::{Confinement, Setup};
 /// The devices that every task may use.
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Attempt {
     /// The `CLONE_NEW` flags; none for a plain child.
     namespaces: libc::c_int,
+    private_network: bool,
     user: Uid,
     group: Gid,
 }
@@ -40,10 +41,11 @@ pub(crate) fn attempts(confinement: Option<&Confinement>) -> Vec<Attempt> {
         choices.extend(geteuid().is_root().then_some(flags));
         choices.push(flags | libc::CLONE_NEWUSER);
     }
+    let private_network = confinement.is_some_and(|confinement| confinement.network != Network::On);
     choices
         .into_iter()
         .chain([0])
-        .map(|namespaces| Attempt { namespaces, user: geteuid(), group: getegid() })
+        .map(|namespaces| Attempt { namespaces, private_network, user: geteuid(), group: getegid() })
         .collect()
 }
 
@@ -63,18 +65,19 @@ impl Attempt {
             .map(|pid| Pid::from_raw(pid as i32))
     }
 
-    pub fn isolate(self, setup: &mut Setup, confinement: &Confinement) -> io::Result<()> {
-        // So that no command can join the keeper's process group.
-        rustix::process::setsid()?;
+    pub fn begin(self) -> io::Result<()> {
         if self.namespaces & libc::CLONE_NEWUSER != 0 {
             fs::write("/proc/self/setgroups", "deny")?;
             fs::write("/proc/self/uid_map", format!("{0} {0} 1", self.user.as_raw()))?;
             fs::write("/proc/self/gid_map", format!("{0} {0} 1", self.group.as_raw()))?;
         }
+        if self.namespaces != 0 && self.private_network { enter_private_network() } else { Ok(()) }
+    }
+
+    pub fn isolate(self, setup: &mut Setup) -> io::Result<()> {
+        // So that no command can join the keeper's process group.
+        rustix::process::setsid()?;
         if let Some(scratch) = setup.scratch.as_ref().filter(|_| self.namespaces != 0) {
-            if confinement.network != Network::On {
-                enter_private_network()?;
-            }
             mounts::enter_private_root(&setup.rules, scratch)?;
             if setup.rules.access(Path::new("/tmp")) == Access::Hidden {
                 // The same folder by a short name, which leaves room in a socket's address.
