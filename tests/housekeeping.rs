@@ -138,7 +138,11 @@ fn a_disk_that_fills_up_under_a_task_loses_nothing() {
     scene.add(&["Work", "--model", "mock/m", "--write", &scene.marks(), "--retries", "0"]);
     scene.wait_for_mark("call-began");
 
+    let log = std::path::Path::new(&disk).join("state/midwatch.db-wal");
+    until("the log has its room", || (log.metadata().ok()?.len() >= 4 << 20).then_some(()));
     scene.program("sh", &["-c", &format!("cat /dev/zero > {disk}/filler")]).output().unwrap();
+    let add = || scene.command(&["add", "--shell", "true"]).output().unwrap().status.success();
+    let accepted = (0..1000).take_while(|_| add()).count();
     scene.release("call");
     scene.wait_until_no_process("__worker");
     assert_has(scene.run(&["add", "--shell", "true"]).exits(1).stderr, "disk is full");
@@ -146,7 +150,7 @@ fn a_disk_that_fills_up_under_a_task_loses_nothing() {
 
     let task = scene.finish("1", 0);
     assert_eq!([scene.on_branch(&task, "work"), scene.on_branch(&task, "more")], ["one\n", "two\n"]);
-    assert_eq!((scene.tasks().len(), scene.marked("call-began")), (1, "began\n".into()));
+    assert_eq!((scene.tasks().len(), scene.marked("call-began")), (1 + accepted, "began\n".into()));
 }
 
 struct SmallDisk(std::process::Command);

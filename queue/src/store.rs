@@ -1,9 +1,11 @@
 //! Opening the file, migrating it, and transactions.
 
 use std::cell::Cell;
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
 
 use crate::{Error, Result};
@@ -17,6 +19,8 @@ const MIGRATIONS: &[&[&str]] = &[&[
 ]];
 pub const FORMAT_VERSION: u32 = MIGRATIONS.len() as u32;
 const WAL_LIMIT_BYTES: i64 = 16 << 20;
+/// SQLite begins the log afresh after 1,000 pages.
+const USUAL_LOG_BYTES: u64 = 4 << 20;
 
 pub struct Store {
     pub(crate) connection: Connection,
@@ -27,6 +31,8 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let mut connection = Connection::open(path)?;
         connection.busy_handler(Some(wait_for_writer))?;
+        // Otherwise SQLite compiles a statement again for each new value, in case a partial index then fits.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(96);
         let store = Self { connection, syncs_fully: Cell::new(false) };
         let found = store.format()?;
@@ -70,7 +76,7 @@ impl Store {
     /// SQLite syncs a header so that it cannot be read together with an older log's frames. An empty file has
     /// none, since we remove logs and never empty one. The next full sync or checkpoint covers the header too.
     pub fn begin_log(&self) -> Result<()> {
-        let log = format!("{}-wal", self.connection.path().unwrap_or_default());
+        let log = self.log_file();
         self.connection.pragma_update(None, "synchronous", "OFF")?;
         self.syncs_fully.set(false);
         let begun = self.write(|| match std::fs::metadata(log).is_ok_and(|log| log.len() == 0) {
@@ -79,6 +85,25 @@ impl Store {
         });
         self.connection.pragma_update(None, "synchronous", "NORMAL")?;
         begun
+    }
+
+    /// Fills the log with zeros up to its usual length. A commit that does not lengthen it syncs much sooner.
+    pub fn make_room_in_log(&self) -> Result<()> {
+        let lengthen = || {
+            let mut log = std::fs::File::options().append(true).open(self.log_file())?;
+            // A page at a time, or the system would cache it in blocks that are slow to write back.
+            (log.metadata()?.len()..USUAL_LOG_BYTES)
+                .step_by(4096)
+                .try_for_each(|_| log.write_all(&[0; 4096]))?;
+            std::io::Result::Ok(log)
+        };
+        // With the write lock, nobody else is adding to it. Without the room, commits are only slower.
+        drop(self.write(|| Ok(lengthen()))?.and_then(|log| log.sync_data()));
+        Ok(())
+    }
+
+    fn log_file(&self) -> String {
+        format!("{}-wal", self.connection.path().unwrap_or_default())
     }
 
     /// All of `change` or none of it, safe against a killed process. Inside another, it joins that one.

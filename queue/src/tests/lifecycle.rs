@@ -187,3 +187,23 @@ fn every_hot_query_uses_an_index() {
         }
     }
 }
+
+#[test]
+fn a_log_with_room_in_it_is_recovered_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str| folder.path().join(name);
+    let (store, other) = (Store::open(&file("live")).unwrap(), Store::open(&file("live")).unwrap());
+    let mut ids = vec![add(&store, shell_task())];
+    store.make_room_in_log().unwrap();
+    let length = || file("live-wal").metadata().unwrap().len();
+    let with_room = length();
+    ids.extend([&store, &other].map(|store| add(store, shell_task())));
+    assert_eq!(length(), with_room);
+
+    for ending in ["", "-wal"] {
+        std::fs::copy(file(&format!("live{ending}")), file(&format!("crashed{ending}"))).unwrap();
+    }
+    let recovered = Store::open(&file("crashed")).unwrap();
+    recovered.check().unwrap();
+    assert_eq!(Vec::from_iter(ids.into_iter().map(|id| state(&recovered, id))), [State::Pending; 3]);
+}

@@ -38,6 +38,8 @@ use crate::{Error, Home, Result, Role, launch, locks, log, routines, upkeep};
 const LONGEST_NAP: Duration = Duration::from_secs(30);
 /// How soon a failure of the store, the disk or a worker's start is tried again.
 const AFTER_TROUBLE: Duration = Duration::from_secs(1);
+/// The command that started the supervisor should not wait for it.
+const BEFORE_MAKING_ROOM: Duration = Duration::from_millis(200);
 const FIRST_SWEEP: Duration = Duration::from_secs(60);
 const BETWEEN_SWEEPS: Duration = Duration::from_secs(6 * 3600);
 
@@ -82,6 +84,7 @@ struct Supervisor<'a> {
     rest: rest::Rest,
     last_activity: Instant,
     last_sweep: Option<Instant>,
+    log_room_due: Option<Instant>,
     started: Instant,
     exit: Option<Exit>,
 }
@@ -126,6 +129,7 @@ pub async fn serve(home: &Home) -> Result<()> {
         rest: rest::Rest::default(),
         last_activity: Instant::now(),
         last_sweep: None,
+        log_room_due: Some(Instant::now() + BEFORE_MAKING_ROOM),
         started: Instant::now(),
         exit: None,
     };
@@ -133,7 +137,7 @@ pub async fn serve(home: &Home) -> Result<()> {
     supervisor.note(woken.map_err(Into::into));
     let listening = supervisor.listen_for_rules();
     supervisor.note(listening);
-    supervisor.handle(Happening::Timer);
+    supervisor.handle(Happening::Timer).await;
     supervisor.rest.postpone();
     let mut alarm = supervisor.next_alarm();
     while supervisor.exit.is_none() {
@@ -143,7 +147,7 @@ pub async fn serve(home: &Home) -> Result<()> {
             () = &mut terminated => Happening::Terminated,
         };
         let was_timer = matches!(happening, Happening::Timer);
-        if supervisor.handle(happening) {
+        if supervisor.handle(happening).await {
             match was_timer {
                 true if supervisor.pool.is_empty() => supervisor.rest.take_if_due(),
                 true => {}
@@ -180,7 +184,7 @@ async fn take_the_lock(home: &Home) -> Result<Option<File>> {
 
 impl Supervisor<'_> {
     /// Returns whether the queue may have changed.
-    fn handle(&mut self, happening: Happening) -> bool {
+    async fn handle(&mut self, happening: Happening) -> bool {
         let handled = match happening {
             Happening::Runner(RunnerEvent::Said(name, notice @ (Notice::Changed | Notice::Delta(_)))) => {
                 self.pool.task_of(&name).into_iter().for_each(|id| self.watchers.relay(id, &notice));
@@ -193,7 +197,12 @@ impl Supervisor<'_> {
             }
             Happening::Remote(News::Moved) => Ok(()),
             Happening::Runner(event) => self.pool.handle(event, &self.store),
-            Happening::Request(envelope, responder) => self.answer(envelope, responder),
+            Happening::Request(envelope, responder) => {
+                let answered = self.answer(envelope, responder);
+                // Lets the answer out before the work that follows from it.
+                tokio::task::yield_now().await;
+                answered
+            }
             Happening::Stranger(version, responder) => {
                 self.answer_stranger(version, &responder);
                 Ok(())
@@ -309,6 +318,9 @@ impl Supervisor<'_> {
 
     fn tick(&mut self) -> Result<()> {
         self.trouble = None;
+        if self.log_room_due.take_if(|due| *due <= Instant::now()).is_some() {
+            self.store.make_room_in_log()?;
+        }
         let limits = self.settings.current.limits.clone();
         self.pool.tend(&self.store, limits.lease.0)?;
         // Not at each task's end, since the next often follows at once.
@@ -371,7 +383,8 @@ impl Supervisor<'_> {
                     .max(Duration::from_millis(100)),
             ),
         ];
-        naps.into_iter().flatten().map(|nap| Instant::now() + nap).fold(self.next_sweep(), Instant::min)
+        let alarms = naps.into_iter().flatten().map(|nap| Instant::now() + nap).chain(self.log_room_due);
+        alarms.fold(self.next_sweep(), Instant::min)
     }
 
     /// Busy workers go on without us, and the next supervisor adopts them.
