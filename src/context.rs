@@ -1,9 +1,8 @@
 //! What every command is given.
 
-use std::io::Read;
 use std::path::PathBuf;
 
-use midwatch_config::{Loaded, project_root, read_text, write_private};
+use midwatch_config::{Loaded, project_root, read_text, read_up_to, write_private};
 use midwatch_protocol::{MAX_PROMPT_BYTES, Op, TaskId, Wanted};
 use midwatch_queue::Store;
 use midwatch_supervisor::{Client, Error, Home, Result};
@@ -64,13 +63,10 @@ impl Context<'_> {
         if argument != "-" {
             return Ok(argument);
         }
-        let mut bytes = Vec::new();
-        let read = std::io::stdin().take(MAX_PROMPT_BYTES as u64 + 1).read_to_end(&mut bytes);
-        if read.map_err(Error::io("read standard input"))? > MAX_PROMPT_BYTES {
-            return Err(Error::input(
-                "the text is over the limit of 4 MiB; put the bulk in a file and name that",
-            ));
-        }
+        let read = read_up_to(std::io::stdin(), MAX_PROMPT_BYTES as u64);
+        let bytes = read.map_err(Error::io("read standard input"))?.ok_or_else(|| {
+            Error::input("the text is over the limit of 4 MiB; put the bulk in a file and name that")
+        })?;
         let text = String::from_utf8(bytes).map_err(|_| Error::input("standard input is not UTF-8 text"))?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }

@@ -1,5 +1,6 @@
 //! The command line: one front end of the supervisor.
 
+mod add_from_json;
 mod board;
 mod commands;
 mod context;

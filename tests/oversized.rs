@@ -25,6 +25,8 @@ fn what_a_command_is_given_is_refused_with_its_limit() {
         ("../big", "run Go --output-schema ../big"),
         ("../big.jsonl", "add Go --model script/../big.jsonl"),
         ("../big", "login openai"),
+        ("../big", "taste import ../big"),
+        ("../big", "memory add -"),
         ("../kit/plugin.json", "plugin install ../kit"),
         ("../marketplace.json", "plugin install kit@../marketplace.json"),
     ] {
@@ -32,13 +34,16 @@ fn what_a_command_is_given_is_refused_with_its_limit() {
         assert_has(with_huge(&scene, path, arguments, 2), "iB");
         assert_eq!(model.count(), 0, "{arguments}");
     }
+    let mut scene = Scene::new();
+    scene.set("GROQ_API_KEY", KEY);
+    scene.set("GROQ_BASE_URL", "http://127.0.0.1:9/v1");
+    assert_has(with_huge(&scene, "../big.wav", "add --voice ../big.wav", 2), "25 MB");
 }
 
 #[test]
 fn what_a_task_finds_by_itself_costs_only_that_file() {
-    for path in
-        ["AGENTS.md", ".mcp.json", ".agents/skills/big/SKILL.md", "../midwatch/agents/big.md", "big.txt"]
-    {
+    let own = ["../midwatch/agents/big.md", "../midwatch/state/memory/global/user/big.md"];
+    for path in ["AGENTS.md", ".mcp.json", ".agents/skills/big/SKILL.md", "big.txt"].into_iter().chain(own) {
         let (model, scene) = calling([
             ("read", json!({ "path": "big.txt", "offset": 2 })),
             ("edit", json!({ "path": "big.txt", "old": "a", "new": "b" })),

@@ -1,6 +1,7 @@
 //! A snapshot of an environment, and which of its variables are secrets.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,17 @@ impl Env {
     /// An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// `path` with the home folder in place of a leading `~`.
+    pub fn expand_tilde(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        let at_home = |rest: &Path| {
+            let mut home = self.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)?;
+            home.extend(rest);
+            Some(home)
+        };
+        path.strip_prefix("~").ok().and_then(at_home).unwrap_or_else(|| path.into())
     }
 
     /// The plain variables and the secret ones. `key_variables` are secret whatever they are called.
@@ -56,7 +68,7 @@ impl std::fmt::Debug for Env {
 }
 
 fn is_key_like(value: &str) -> bool {
-    value.len() >= 16 && !value.starts_with(['/', '~', '.']) && !std::path::Path::new(value).is_absolute()
+    value.len() >= 16 && !value.starts_with(['/', '~', '.']) && !Path::new(value).is_absolute()
 }
 
 pub fn looks_secret(name: &str, value: &str) -> bool {
@@ -96,6 +108,13 @@ pub fn looks_secret(name: &str, value: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_leading_tilde_of_its_own_is_the_home_folder() {
+        let env = Env::from_iter([("HOME", "/me")]);
+        let expanded = ["~", "~/a/b", "~other/a", "a/~/b"].map(|path| env.expand_tilde(path));
+        assert_eq!(expanded, ["/me", "/me/a/b", "~other/a", "a/~/b"].map(PathBuf::from));
+    }
 
     #[test]
     fn secrets_are_told_by_name_or_by_value() {

@@ -8,15 +8,18 @@ use sha2::{Digest, Sha256};
 
 use crate::Error;
 
+/// `None` when there are more than `limit` bytes.
+pub fn read_up_to(source: impl Read, limit: u64) -> std::io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let length = source.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok((length as u64 <= limit).then_some(bytes))
+}
+
 /// A UTF-8 file of at most `limit` bytes, without its byte order mark.
 pub fn read_text(path: &Path, limit: u64) -> Result<String, Error> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(Error::io(path))?;
-    if bytes.len() as u64 > limit {
-        return Err(Error::invalid(path, format!("the file is over the limit of {} KiB", limit / 1024)));
-    }
+    let bytes = File::open(path).and_then(|file| read_up_to(file, limit)).map_err(Error::io(path))?;
+    let too_large = || Error::invalid(path, format!("the file is over the limit of {} KiB", limit / 1024));
+    let bytes = bytes.ok_or_else(too_large)?;
     let text =
         String::from_utf8(bytes).map_err(|_| Error::invalid(path, "not UTF-8 text; save it as UTF-8"))?;
     Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))

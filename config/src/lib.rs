@@ -29,7 +29,7 @@ mod words;
 pub use any_case::join_in_any_case;
 pub use env::{Env, looks_secret};
 pub use error::{Error, explain_unknown, nearest};
-pub use files::{create_private_dir, digest, read_text, write_private};
+pub use files::{create_private_dir, digest, read_text, read_up_to, write_private};
 pub use hooks::{Hook, HookEvent, HookKind, our_tool_name, their_tool_name};
 pub use keys::{Key, Secret, find_key, forget_key, store_key, stored_keys};
 pub use layers::{LOCAL_ONLY, Loaded, Origin, Setting};

@@ -1,15 +1,11 @@
 //! What can be done from the board. Each is the op, or the merge queue, that its command uses.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-
-use midwatch_config::TaskOptions;
 use midwatch_protocol::{
-    Answer, Changes, CommentKind, CommentStatus, Decision, Op, Priority, Review, TaskId, Wanted,
+    Answer, Changes, CommentKind, CommentStatus, Decision, Op, Priority, Review, TaskId,
 };
 use midwatch_queue::Store;
 use midwatch_supervisor::morning::{self, AcceptOptions, Acceptance, Group, MergeQueue, Placed};
-use midwatch_supervisor::{Client, Draft, Error, Home, Mode, Preparer, Result};
+use midwatch_supervisor::{Client, Error, Home, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::view;
@@ -204,12 +200,4 @@ fn open_comments(home: &Home, store: &Store, id: TaskId) -> Result<String> {
         "Deal with these review comments on your change.\n{}",
         open.iter().map(told).collect::<String>()
     ))
-}
-
-/// Queues one task, as `add` would in `dir`. Returns its id, and notes for the user.
-pub fn add(home: &Home, dir: PathBuf, wanted: Wanted, options: TaskOptions) -> Result<(TaskId, Vec<String>)> {
-    let mut preparer = Preparer::new(home, dir, Mode::Queued, None);
-    let task = preparer.task(Draft { wanted, options, attachments: Vec::new() }, &HashMap::new())?;
-    let (submission, notes) = preparer.finish(vec![task])?;
-    Ok((Client::new(home).apply(Op::Submit(submission))?[0], notes))
 }

@@ -10,7 +10,7 @@ mod review;
 mod task;
 mod timeline;
 
-pub use action::{Action, Done, add};
+pub use action::{Action, Done};
 pub use draft::Draft;
 pub use log::{Page, page};
 pub use overview::Overview;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
-use midwatch_config::read_text;
+use midwatch_config::{read_text, read_up_to};
 use midwatch_protocol::{Attachment, MAX_PROMPT_BYTES, NewTask, Task, Work};
 use midwatch_queue::Store;
 use midwatch_supervisor::{Error, Result, check_output_schema, morning};
@@ -34,18 +34,12 @@ pub struct Bot {
 
 pub fn attachments(files: &[PathBuf]) -> Result<Vec<Attachment>> {
     let attach = |file: &PathBuf| {
-        let mut bytes = Vec::new();
-        let read = File::open(file).and_then(|file| {
-            std::io::Read::read_to_end(
-                &mut std::io::Read::take(file, MAX_PROMPT_BYTES as u64 + 1),
-                &mut bytes,
-            )
-        });
         let refuse =
             |why: &dyn std::fmt::Display| Error::Input(format!("cannot attach {}: {why}", file.display()));
-        if read.map_err(|error| refuse(&error))? > MAX_PROMPT_BYTES {
-            return Err(refuse(&"it is over 4 MiB; attach the part that matters"));
-        }
+        let bytes = File::open(file)
+            .and_then(|file| read_up_to(file, MAX_PROMPT_BYTES as u64))
+            .map_err(|error| refuse(&error))?
+            .ok_or_else(|| refuse(&"it is over 4 MiB; attach the part that matters"))?;
         Ok(Attachment {
             source: file.display().to_string(),
             text: String::from_utf8_lossy(&bytes).into_owned(),

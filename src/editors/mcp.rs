@@ -1,15 +1,14 @@
 //! The queue as an MCP server's tools.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use midwatch_agent::{count, text, tool_spec};
-use midwatch_config::{TaskOptions, explain_unknown};
 use midwatch_mcp::{OfferedTool, Service};
 use midwatch_protocol::{Answer, Op, Spec, TaskId};
 use midwatch_queue::Filter;
-use midwatch_supervisor::{Client, Draft, Error, Home, Mode, Preparer, Result, Wanted};
+use midwatch_supervisor::{Client, Error, Home, Result};
 use serde_json::{Value, json};
 
 const FLAG: &str = "`midwatch mcp serve --allow-unsandboxed`";
@@ -181,21 +180,9 @@ impl Queue {
         Err(Error::Input(format!("this task runs without a sandbox, which needs {FLAG}")))
     }
 
-    fn add(&self, mut arguments: Value) -> Result<Value> {
-        let mut take = |name| arguments.as_object_mut()?.remove(name)?.as_str().map(str::to_owned);
-        let wanted = match (take("prompt"), take("shell")) {
-            (Some(prompt), None) => Wanted::Prompt(prompt),
-            (None, Some(command)) => Wanted::Shell(command),
-            _ => return Err(Error::input("give a `prompt`, and no `shell` beside it")),
-        };
-        let options: TaskOptions = serde_json::from_value(arguments)
-            .map_err(|error| Error::Input(explain_unknown(&error.to_string())))?;
-        let mut preparer = Preparer::new(&self.home, self.cwd.clone(), Mode::Queued, None);
-        let task = preparer.task(Draft { wanted, options, attachments: Vec::new() }, &HashMap::new())?;
-        self.check(&task.spec)?;
-        let (submission, notes) = preparer.finish(vec![task])?;
-        let ids = Client::new(&self.home).apply(Op::Submit(submission))?;
-        Ok(json!({"id": ids.first(), "notes": notes}))
+    fn add(&self, arguments: Value) -> Result<Value> {
+        let fields = serde_json::from_value(arguments).map_err(Error::input)?;
+        crate::add_from_json::add(&self.home, self.cwd.clone(), fields, |spec| self.check(spec))
     }
 
     fn list(&self, arguments: &Value, limit: usize) -> Result<Value> {

@@ -1,8 +1,8 @@
 //! Audio as it is sent.
 
-use std::io::Read;
 use std::path::Path;
 
+use midwatch_config::read_up_to;
 use midwatch_supervisor::{Error, Result};
 
 /// What OpenAI and Groq take.
@@ -29,13 +29,11 @@ pub struct Clip {
 impl Clip {
     /// Only audio is taken, so that a slip of the hand uploads no other file.
     pub fn read(path: &Path) -> Result<Self> {
-        let (mut bytes, refuse) =
-            (Vec::new(), |why: &str| Error::Input(format!("{}: {why}", path.display())));
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| refuse(&error.to_string()))? > MAX_BYTES {
-            return Err(refuse("it is over the limit of 25 MB; shorten or compress it"));
-        }
+        let refuse = |why: &str| Error::Input(format!("{}: {why}", path.display()));
+        let bytes = std::fs::File::open(path)
+            .and_then(|file| read_up_to(file, MAX_BYTES as u64))
+            .map_err(|error| refuse(&error.to_string()))?
+            .ok_or_else(|| refuse("it is over the limit of 25 MB; shorten or compress it"))?;
         let format =
             FORMATS.iter().find(|(_, at, mark)| bytes.get(*at..).is_some_and(|rest| rest.starts_with(mark)));
         let (ending, ..) =

@@ -10,12 +10,12 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use midwatch_config::explain_unknown;
-use midwatch_protocol::{TaskId, Wanted};
+use midwatch_protocol::TaskId;
 use midwatch_queue::{Lane, Store, Stretch};
 use midwatch_supervisor::{Client, Error, Result, morning};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::{App, Shared};
 use crate::board::{self, Action, Detail, Overview, Review, Row, Timeline};
@@ -66,15 +66,12 @@ async fn answer<T: Serialize>(
     Ok(app.with_store(|app, store| Ok(Json(read(app, store)?).into_response())).await?)
 }
 
-fn understood<T>(parsed: serde_json::Result<T>) -> Result<T> {
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let parsed = serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body));
     parsed.map_err(|error| match error.is_data() {
         true => Error::input(explain_unknown(&error.to_string())),
         false => Error::Input(format!("the body is not JSON: {error}")),
     })
-}
-
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    understood(serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)))
 }
 
 pub async fn not_found() -> Refusal {
@@ -174,15 +171,7 @@ pub async fn log(State(app): State<Shared>, id: Id, bound: Asked<Bound>) -> Answ
 pub async fn add(State(app): State<Shared>, body: Result<Bytes, BytesRejection>) -> Answer {
     let body = body?;
     let added = answer(app, move |app, _| {
-        let mut fields: Map<String, Value> = parse(&body)?;
-        let wanted = match (fields.remove("prompt"), fields.remove("shell")) {
-            (Some(Value::String(prompt)), None) => Wanted::Prompt(prompt),
-            (None, Some(Value::String(command))) => Wanted::Shell(command),
-            _ => return Err(Error::input("a task needs either `prompt` or `shell`, as text")),
-        };
-        let options = understood(serde_json::from_value(fields.into()))?;
-        let (id, notes) = board::add(&app.home, app.dir.clone(), wanted, options)?;
-        Ok(json!({ "id": id, "notes": notes }))
+        crate::add_from_json::add(&app.home, app.dir.clone(), parse(&body)?, |_| Ok(()))
     });
     Ok((StatusCode::CREATED, added.await?).into_response())
 }

@@ -98,10 +98,7 @@ impl Plan {
             }
             return Ok(Self::Remote(remote.into()));
         }
-        let home = |word: String| match (word.strip_prefix("~/"), env.get("HOME")) {
-            (Some(rest), Some(home)) => format!("{home}/{rest}"),
-            _ => word,
-        };
+        let home = |word: String| env.expand_tilde(word).to_string_lossy().into_owned();
         let words = settings.command.iter().chain(&settings.args).map(|word| expand(word, env).map(home));
         let words = words.collect::<Result<Vec<_>, _>>()?;
         check_policies(&policies, &server.name, &words.join(" "))?;

@@ -284,10 +284,7 @@ impl Chat<'_> {
         let id = self.task()?.id.to_string();
         let file = if file.is_empty() { format!("midwatch-{id}.md") } else { file.into() };
         let output = crate::commands::open_output(
-            &file
-                .strip_prefix("~/")
-                .zip(std::env::home_dir())
-                .map_or(file.clone().into(), |(rest, home)| home.join(rest)),
+            &self.context.home.env.expand_tilde(&file),
             std::fs::File::options().write(true).create_new(true),
         )?;
         if self.run_own_command("export", &[id], output.into())?.success() {

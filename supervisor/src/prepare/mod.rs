@@ -221,9 +221,7 @@ impl<'a> Preparer<'a> {
     }
 
     fn folder(&self, option: &str, path: &Path) -> Result<PathBuf> {
-        let at_home =
-            path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        match dunce::canonicalize(at_home.unwrap_or_else(|| self.cwd.join(path))) {
+        match dunce::canonicalize(self.cwd.join(self.home.env.expand_tilde(path))) {
             Ok(real) if real.is_dir() => Ok(real),
             _ => Err(Error::Input(format!(
                 "--{option} {} is not a folder; name one that exists",

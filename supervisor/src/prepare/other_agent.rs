@@ -1,7 +1,5 @@
 //! Checking a task for another agent's program, whose model calls and tool calls we never see.
 
-use std::path::Path;
-
 use midwatch_config::{Network, Settings, TaskOptions};
 use midwatch_protocol::AgentWork;
 
@@ -60,8 +58,7 @@ impl Preparer<'_> {
             )));
         }
         // The sandbox has a home of its own, and shows only what it is told to.
-        let at_home = program.strip_prefix("~/").zip(self.home.env.get("HOME"));
-        let file = at_home.map_or(program.into(), |(rest, home)| Path::new(home).join(rest));
+        let file = self.home.env.expand_tilde(program);
         if file.is_absolute() {
             let missing = |error| {
                 Error::Input(format!("{}: {error}; mend `command` under [agents.{name}]", file.display()))

@@ -180,7 +180,6 @@ impl Neighbours {
     fn config(&self, profile: &Profile) -> Config {
         let (home, settings) = (&self.remote.home, self.remote.settings.borrow().mesh.clone());
         let name = profile.name.clone().unwrap_or_else(machine_name);
-        let user_home = std::env::home_dir().unwrap_or_else(|| home.paths.state.clone());
         let registry = settings.registry.unwrap_or_else(|| "~/.cache/midwatch/peers".into());
         Config {
             folder: mesh_folder(&home.paths),
@@ -189,9 +188,7 @@ impl Neighbours {
             role: profile.role.clone().unwrap_or_default(),
             listen: profile.listen.clone(),
             announce: settings.announce,
-            registry: registry
-                .strip_prefix("~")
-                .map_or_else(|_| home.paths.config.join(&registry), |rest| user_home.join(rest)),
+            registry: home.paths.config.join(home.env.expand_tilde(registry)),
             multicast: settings.multicast,
             interfaces: settings.interfaces,
             addresses: settings.addresses,
