@@ -1,4 +1,4 @@
-//! Two options for the linker that make a release build start sooner and map less, where they work.
+//! Options for the linker that make a release build start sooner and map less, where they work.
 
 use std::env::var;
 use std::path::Path;
@@ -18,9 +18,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let source = program.with_extension("rs");
     std::fs::write(&source, "fn main() {}")?;
     // Packed relocations need glibc 2.36, and not every linker reads scripts.
-    for option in
-        ["-Wl,-z,pack-relative-relocs".into(), format!("-T{}/{HOT_CODE}", var("CARGO_MANIFEST_DIR")?)]
-    {
+    for option in [
+        "-Wl,-z,pack-relative-relocs".into(),
+        format!("-T{}/{HOT_CODE}", var("CARGO_MANIFEST_DIR")?),
+        // With the unwinder inside, there is one library fewer to load.
+        "-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state".into(),
+    ] {
         let mut link = Command::new(var("RUSTC")?);
         link.args(var("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
         link.args(var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));

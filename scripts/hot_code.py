@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 # Groups of `cargo bench`. What the first needs lies together, then what the next adds.
-WORKLOADS = ["everyday agent", "everyday queue", "everyday chat", "everyday task"]
+WORKLOADS = ["everyday add", "everyday agent", "everyday queue", "everyday chat", "everyday task"]
 MAP_LINE = r"(?m)^ *(\w+) +\w+ +(\w+) +\d+ +(\S+):\((\.text\.\S+)\)$"
 BREAKPOINT = 0xCC
 PTRACE_PEEKUSER, PTRACE_POKEUSER, PTRACE_CONT, PTRACE_SEIZE = 3, 6, 7, 0x4206
@@ -92,10 +92,12 @@ def cover(group: list[Function], hit: set[int], length: int = 0) -> list[str]:
     hot, total = sum(one.size for one in group if one.offset in hit), sum(one.size for one in group)
     if hot == 0:
         return []
-    if total <= SLACK * hot or length > len(group[0].section):
-        return [group[0].section[: max(length, len(".text."))]]
-    parts = itertools.groupby(group, lambda one: one.section[: length + 1])
-    return [start for _, part in parts for start in cover(list(part), hit, length + 1)]
+    first, last = group[0].section, group[-1].section
+    if total <= SLACK * hot or first == last:
+        return [first[: max(length, len(".text."))]]
+    length = len(os.path.commonprefix([first, last])) + 1
+    parts = itertools.groupby(group, lambda one: one.section[:length])
+    return [start for _, part in parts for start in cover(list(part), hit, length)]
 
 
 def rules(known: list[Function], hit: set[int]) -> Iterator[str]:

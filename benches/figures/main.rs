@@ -34,6 +34,7 @@ fn main() {
         ("everyday agent", agent::loop_overhead),
         ("everyday task", agent::queued_task),
         ("crash", agent::resume_after_a_kill),
+        ("everyday add", queue::add),
         ("everyday queue", queue::everyday),
         ("large queue", queue::many_tasks),
         ("night batches", night::batches),

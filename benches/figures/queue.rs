@@ -25,6 +25,10 @@ pub fn everyday() {
         Duration::from_nanos(scene.marked(&format!("{number}")).trim().parse().unwrap()) - began
     };
     report("`add --shell` to the command's start", median((0..31).map(start)));
+}
+
+pub fn add() {
+    let scene = scene(None);
     scene.ok(&["pause"]);
     report("`add --shell`", median_run(&scene, 101, &["add", "--shell", "true"]));
 }
