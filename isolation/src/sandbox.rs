@@ -134,8 +134,8 @@ impl Sandbox {
 
     /// Like [`Sandbox::run`], but hands over the output as it arrives and keeps none.
     pub async fn stream(&self, command: &Command, on_output: &mut dyn FnMut(&[u8])) -> Result<Exit, Error> {
-        self.ready().await?;
-        self.client.run(command, on_output).await
+        // Only a confined runner takes requests, so the command can wait in line.
+        tokio::try_join!(biased; self.ready(), self.client.run(command, on_output)).map(|((), exit)| exit)
     }
 
     /// Starts a process that lasts until it is dropped, or until [`Sandbox::end_processes`].

@@ -214,15 +214,33 @@ impl<'a> Workspace<'a> {
 
     /// The sandbox, entered once for the whole task.
     pub async fn sandbox(&self) -> Result<&Sandbox> {
-        if let Some(sandbox) = self.sandbox.get() {
-            return self.restore(sandbox).await.map(|()| sandbox);
-        }
-        let started = Sandbox::start(self.policy())?;
-        let sandbox = self.sandbox.get_or_init(|| started);
+        let is_new = self.sandbox.get().is_none();
+        let sandbox = self.starting_sandbox()?;
         sandbox.ready().await?;
         self.restore(sandbox).await?;
-        self.undo_verify(sandbox).await?;
+        if is_new {
+            self.undo_verify(sandbox).await?;
+        }
         Ok(sandbox)
+    }
+
+    /// Like `sandbox`, but a new `run` in place does not wait: it has nothing to restore, and its agent
+    /// waits as it writes the first message.
+    pub async fn sandbox_for_agent(&self) -> Result<&Sandbox> {
+        let job = self.job;
+        let is_new = job.is_foreground()
+            && self.private.get().is_none()
+            && job.task.attempts == 0
+            && job.seat.store.first_message(job.id())?.is_none();
+        if is_new { self.starting_sandbox() } else { self.sandbox().await }
+    }
+
+    fn starting_sandbox(&self) -> Result<&Sandbox> {
+        if let Some(sandbox) = self.sandbox.get() {
+            return Ok(sandbox);
+        }
+        let started = Sandbox::start(self.policy())?;
+        Ok(self.sandbox.get_or_init(|| started))
     }
 
     /// Brings in the files as another machine left them, once. From then on the checkout is the newer.

@@ -116,7 +116,10 @@ impl AgentTask<'_> {
             Ok(models) => models,
             Err(release) => return Ok(release),
         };
-        let recall = super::memory::Recall::begin(job, self.work, self.settings)?;
+        // Looking things up fits beside the making of a checkout. In place, it would hold up the sandbox.
+        let begin_recall = || super::memory::Recall::begin(job, self.work, self.settings);
+        let early = self.work.checkout.is_some().then(begin_recall).transpose()?;
+        let recall = || early.map_or_else(begin_recall, Ok);
         self.improve_title(&catalog, gate).await?;
         workspace.open().await?;
         if let Some(output) = workspace.set_up().await? {
@@ -130,15 +133,15 @@ impl AgentTask<'_> {
         workspace.snapshot().await?;
 
         if let Some(agent) = &self.work.other_agent {
-            return self.hand_over(agent, recall, gate, &catalog).await;
+            return self.hand_over(agent, recall()?, gate, &catalog).await;
         }
         let desk = Desk::new(job);
         // The sandbox is asked for first, so that it is built while the rest is done.
-        let (sandbox, brief) = tokio::join!(biased; workspace.sandbox(), async {
+        let (sandbox, recall, brief) = tokio::join!(biased; workspace.sandbox_for_agent(), async { recall() }, async {
             models.iter().take(1).for_each(Model::warm_up);
             self.equipped_brief(&desk, library)
         });
-        let (sandbox, mut brief) = (sandbox?, brief?);
+        let (sandbox, recall, mut brief) = (sandbox?, recall?, brief?);
         if let Some(why) = gate.hooks.begin(gate, &mut brief).await? {
             return Ok(job.fail(&why));
         }
