@@ -164,3 +164,18 @@ fn bad_requests_are_explained_and_change_nothing() {
     assert_has(text(&board["warnings"][0]), "config.toml");
     assert_eq!(board["supervisor"], Value::Null, "looking starts no supervisor");
 }
+
+#[test]
+fn a_local_only_reviews_comment_is_not_sent_to_a_hosted_task() {
+    let comment =
+        json!({ "place": { "path": "app.txt", "line": 1, "quote": "mended" }, "kind": "bug", "body": "No." });
+    let reviewer = Model::playing([say(&json!({ "comments": [comment] }).to_string())]);
+    let (model, mut scene) = calling([("shell", json!({ "command": "echo mended > app.txt" }))]);
+    scene.set("OPENAI_COMPATIBLE_BASE_URL", &reviewer.url);
+    scene.configure("[models.'openai-compatible/m']\ncontext_window = 100000");
+    scene.finish(&scene.add(&["Mend it"]), 0);
+    scene.ok(&["review", "1", "--local-only", "--model", "openai-compatible/m"]);
+    let sent = Web::start(&scene, &[]).post("/api/actions", json!({ "action": "send_comments", "id": 1 }));
+    assert_has(sent.text(400), "comment 1 is from a local-only review");
+    assert_eq!(model.count(), 2);
+}
