@@ -94,7 +94,7 @@ impl Repository {
     pub fn import(&self, bundle: &Bundle, branch: &str, previous: Option<&str>) -> Result<String, GitError> {
         self.receive_objects(bundle).map_err(GitError::into_bad_bundle)?;
         self.receive_lfs(bundle)?;
-        // Another import may take the free name first.
+        // Another import may take the free name first, or its lock may turn out to be abandoned.
         let place = || self.place_branch(branch, &bundle.tip, previous);
         place().or_else(|_| place())
     }
@@ -147,7 +147,8 @@ impl Repository {
             None => (!branches.keys().any(|other| is_within(other, name))).then_some(""),
         };
         let (old, name) = names()
-            .find_map(|name| Some((expected(&name)?, name)))
+            .filter_map(|name| Some((expected(&name)?, name)))
+            .find(|(_, name)| self.clear_own_lock(&format!("refs/heads/{name}"), tip))
             .ok_or_else(|| GitError::BadBranchName(wanted.to_owned()))?;
         let update =
             ["update-ref", "--no-deref", "-m", "midwatch: result", &format!("refs/heads/{name}"), tip, old];

@@ -12,6 +12,7 @@ mod landing;
 pub(crate) mod layout;
 mod merge;
 pub(crate) mod program;
+mod ref_locks;
 mod repository;
 mod save;
 mod travel;

@@ -129,7 +129,13 @@ impl Repository {
 
     /// Keeps `commit` from being pruned while a task needs it.
     pub fn pin(&self, commit: &str) -> Result<(), GitError> {
-        self.git().args(["update-ref", &pin_name(commit)?, commit]).bytes().map(drop)
+        let name = pin_name(commit)?;
+        let pin = || {
+            self.clear_own_lock(&name, commit);
+            self.git().args(["update-ref", &name, commit]).bytes().map(drop)
+        };
+        // A lock may turn out to be abandoned only once git has waited for it.
+        pin().or_else(|_| pin())
     }
 
     pub fn unpin(&self, commit: &str) -> Result<(), GitError> {

@@ -215,6 +215,31 @@ async fn an_import_moves_only_a_branch_that_is_still_ours() {
 }
 
 #[tokio::test]
+async fn a_lock_left_by_a_killed_git_stops_nothing_and_is_removed_only_if_ours() {
+    let world = World::with_repository();
+    let task = Task::new(&world);
+    let abandon = |name: &str, content: &str| {
+        world.sh(&format!(
+            "lock=.git/{name}.lock; mkdir -p $(dirname $lock); printf '{content}' > $lock; touch -t 200101010000 $lock"
+        ))
+    };
+    task.sh("echo b > b").await;
+    let first = task.save().await.unwrap();
+    abandon(&format!("refs/heads/{BRANCH}"), &format!("{}\\n", first.tip()));
+    assert_eq!(task.repo.import(&first, BRANCH, None).unwrap(), BRANCH);
+    abandon(&format!("refs/midwatch/base/{}", first.tip()), "");
+    task.repo.pin(first.tip()).unwrap();
+    assert_eq!(world.sh("find .git -name '*.lock'"), "");
+
+    task.sh("echo c > c").await;
+    let second = task.save().await.unwrap();
+    abandon(&format!("refs/heads/{BRANCH}"), "");
+    assert_eq!(task.repo.import(&second, BRANCH, Some(first.tip())).unwrap(), "midwatch/1-task-2");
+    assert_eq!(world.sh("git rev-parse midwatch/1-task-2"), second.tip());
+    assert_eq!(world.sh("find .git -name '*.lock'"), format!(".git/refs/heads/{BRANCH}.lock"));
+}
+
+#[tokio::test]
 async fn a_damaged_or_malformed_bundle_is_refused() {
     let world = World::with_repository();
     let task = Task::new(&world);
