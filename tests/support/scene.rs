@@ -295,8 +295,16 @@ impl Scene {
             for signal in [Signal::STOP, Signal::KILL] {
                 alive.iter().for_each(|(pid, _)| send(*pid, signal));
             }
-            alive.is_empty().then_some(())
+            // A dying process drops out of that list a moment before its locks are freed.
+            (alive.is_empty() && !self.holds_a_lock()).then_some(())
         });
+    }
+
+    fn holds_a_lock(&self) -> bool {
+        let entries = std::fs::read_dir(self.state().join("locks")).into_iter().flatten().flatten();
+        entries
+            .flat_map(|entry| std::fs::File::open(entry.path()))
+            .any(|lock| lock.try_lock_shared().is_err())
     }
 
     /// Whether `needle` is in any file of the state folder.
